@@ -28,6 +28,7 @@ def read(text, *template, send=(), cost=None):
     [
         'photo name,size\n"a, b",1.5\nc,2\n',
         "\ufeffPHOTO_NAME;Size\r\na, b;1,5\r\n;\r\n\r\nc;2",
+        "sep=;\nphoto name;size;;\na, b;1,50E+00;;\nphoto name;size;;\nc;2;;",
         "Holiday photos\n\nPhoto Name\tsize\t\na, b\t1.5\t\n c \t2\t\n",
     ],
 )
@@ -48,10 +49,18 @@ def test_a_cell_is_one_argument_whatever_it_holds(cell):
     assert command.words == ["echo", cell, "1"]
 
 
-@pytest.mark.parametrize("costs", ["1,200", "1,5\nx;1.200", "-1", "nan", ""])
+@pytest.mark.parametrize("costs", ["1,200", "1,5\nx;1.25", "-1", "nan", ""])
 def test_a_cost_that_is_ambiguous_or_no_number_is_refused(costs):
-    with pytest.raises(PocketError, match=r"line \d: .*ost"):
+    with pytest.raises(PocketError, match=r"line \d: .*(cost|decimal mark)"):
         read(f"a;size\nx;{costs}", "echo", "{a}", cost="size")
+
+
+@pytest.mark.parametrize(
+    ("text", "word"), [("sep=;\nphoto;size\n1;2", "{#}"), ("Photo,\nphoto,size\n1,2", "{photo}")]
+)
+def test_what_stands_above_the_header_is_never_a_job(text, word):
+    (command,) = read(text, "echo", word)
+    assert (command.words, command.cells) == (["echo", "1"], {"photo": "1", "size": "2"})
 
 
 def test_other_braces_are_text():
@@ -64,8 +73,11 @@ def test_other_braces_are_text():
     [
         ("file\n1", ["cat", "{fiel}"], "Did you mean 'file'"),
         ("a,A\n1,2", ["cat", "{a}"], "More than one column"),
-        ("a\n1\n2,3", ["cat", "{a}"], "line 3: The row does not fit"),
+        ("a\n1\n2,3", ["cat", "{a}"], "line 3: The row has more cells"),
         ("a,b,c\nx,y,1\nTotal,,1", ["cat"], "line 3: This looks like a row of totals"),
+        ("a,b\nx,1\nTotal,1", ["cat"], "line 3: This looks like a row of totals"),
+        ("Title,\na,b\nx,1", ["cat"], "line 2: The row has more cells than the header on line 1"),
+        ('a,b\nx,"1\ny,2\nz,"3', ["cat", "{a}"], "line 2: A quote is not closed"),
         ("a\n", ["cat"], "no job"),
         ("", ["cat"], "is empty"),
         ("a\n1", ["sh", "-c", "echo {a}"], "as code"),

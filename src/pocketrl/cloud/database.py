@@ -11,6 +11,7 @@ import sqlalchemy as sql
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text
 
 from pocketrl.policy import PocketError
+from pocketrl.policy.errors import refuse_newer
 
 VERSION = 1
 BUSY_SECONDS = 30
@@ -121,11 +122,8 @@ class Database:
                 formats.create(connection, checkfirst=True)
                 METADATA.create_all(connection)
                 connection.execute(formats.insert(), {"version": VERSION})
-            elif version > VERSION:
-                raise PocketError(
-                    f"{self.name} has format version {version}, and this pocketrl reads up to "
-                    f"version {VERSION}. Upgrade pocketrl to open it."
-                )
+            else:
+                refuse_newer(self.name, version, VERSION)
 
     def reading(self) -> AbstractContextManager[sql.Connection]:
         return self._connection()

@@ -10,6 +10,9 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 Bound = Annotated[float, Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 Size = Annotated[int, Field(ge=1, le=2**20)]
 Floats = Annotated[str, Field(description="Base64 of little-endian 32-bit floats.")]
+# Without `fail_fast`, each wrong item of a long row would cost an error's worth of memory.
+Readings = Annotated[list[float], Field(max_length=1024, fail_fast=True)]
+Flags = Annotated[list[bool], Field(max_length=1024, fail_fast=True)]
 
 
 def _column(about: str) -> object:
@@ -75,13 +78,13 @@ class Parcel(Strict):
 class Upload(Parcel):
     """Transitions, as one list for each column, oldest first."""
 
-    state: Annotated[list[list[float]], _column("Raw readings, in the order of the sensors.")]
+    state: Annotated[list[Readings], _column("Raw readings, in the order of the sensors.")]
     action: Annotated[list[int], _column("The index of the action.")]
     reward: Annotated[list[float], _column("The reward for the step.")]
-    next_state: Annotated[list[list[float]], _column("The readings after the step.")]
+    next_state: Annotated[list[Readings], _column("The readings after the step.")]
     ended: Annotated[list[bool], _column("A true ending; a time limit is not one.")]
     count: Annotated[list[int], _column("How often it happened; by default once.")] = []
-    next_legal: Annotated[list[list[bool]], _column("Allowed next; by default all.")] = []
+    next_legal: Annotated[list[Flags], _column("Allowed next; by default all.")] = []
     taught: Annotated[list[bool], _column("Chosen by the app's own rule.")] = []
 
 
@@ -126,7 +129,7 @@ class Model(BaseModel):
 
 
 class Question(Strict):
-    state: Annotated[list[float], Field(max_length=1024)]
+    state: Readings
     epsilon: Annotated[float, Field(ge=0, le=1)] = 0.1
 
 

@@ -14,11 +14,16 @@ from pocketrl.cluster.commands import STDERR, STDOUT, Outcome, run_command
 from pocketrl.cluster.executor import DewExecutor, NoWorkers
 from pocketrl.cluster.files import File, Shelf, digests, read_files
 from pocketrl.cluster.table import Command
-from pocketrl.policy.errors import PocketError
+from pocketrl.policy.errors import WRONG_VALUES, PocketError, refuse_newer
+from pocketrl.policy.text import load_json
 
 FORMAT, VERSION = "pocketrl job", 1
 RESULT = "result.json"
 COLUMNS = ("exit_code", "error", "seconds", "worker")
+KINDS: dict[str, Any] = {
+    "command": list, "inputs": dict, "exit_code": int | None, "error": str, "seconds": int | float,
+    "worker": str,
+}  # fmt: skip
 
 
 class Printed(NamedTuple):
@@ -108,7 +113,9 @@ class Batch(Shelf):
             was = result["inputs"]
             changed = [name for name in command.inputs if was.get(name) != digest(name)]
             if result["command"] != command.words:
-                cause = f"is the result of another command: {shlex.join(result['command'])}"
+                cause = (
+                    f"is the result of another command: {shlex.join(map(str, result['command']))}"
+                )
             elif result["exit_code"] is not None and (
                 changed := changed or was.keys() - command.inputs
             ):
@@ -126,11 +133,12 @@ def _hand_in(queue: SimpleQueue[Any], command: Command, future: Future[Outcome])
 
 def _read_result(path: Path) -> dict[str, Any]:
     try:
-        result = json.loads(path.read_bytes())
-        if result["version"] <= VERSION:
-            return {name: result[name] for name in ("command", "inputs", *COLUMNS)}
-    except (OSError, LookupError, TypeError, ValueError) as error:
+        version = (result := load_json(path))["version"]
+        if version == VERSION and not all(isinstance(result[k], KINDS[k]) for k in KINDS):
+            raise TypeError("a value is of the wrong kind")
+    except WRONG_VALUES as error:
         raise PocketError(
-            f"{path} is damaged ({error!r}). Delete its folder to redo it."
+            f"{path} is damaged ({error!s:.300}). Delete its folder to redo it."
         ) from error
-    raise PocketError(f"{path} was written by a newer pocketrl. Upgrade to go on with this run.")
+    refuse_newer(path, version, VERSION)
+    return result

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pocketrl.policy import PocketError
+from pocketrl.policy.errors import refuse_newer
 
 Location = str | os.PathLike[str]
 
@@ -102,11 +103,7 @@ class Database:
         ).fetchone()
         if tables and application != APPLICATION_ID:
             raise PocketError(f"{self.name} is another program's database, not an agent's store.")
-        if version > VERSION:
-            raise PocketError(
-                f"{self.name} has format version {version}, and this pocketrl reads up to version "
-                f"{VERSION}. Upgrade pocketrl to open it."
-            )
+        refuse_newer(self.name, version or VERSION, VERSION)  # a new file has none yet
         return not tables
 
     def execute(self, statement: str, *values: Any) -> sqlite3.Cursor:

@@ -3,15 +3,20 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from pocketrl.policy.errors import PocketError
+from pocketrl.policy.errors import WRONG_VALUES, PocketError, refuse_newer
+from pocketrl.policy.text import MAX_JSON_BYTES, Place, parse_json
 
 Source = str | os.PathLike[str] | IO[bytes]
+
+HEADER = "header.npy"
+MAX_ARRAYS = 4096
 
 
 def write_archive(target: Source, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
@@ -36,39 +41,54 @@ def read_archive(
     source: Source, kind: str, version: int, max_bytes: int
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Read a `pocketrl KIND` file of at most `version` that unpacks to at most `max_bytes`."""
+    with open_archive(source, kind, version, max_bytes) as (header, archive):
+        members = [member for member in archive.namelist() if member != HEADER]
+        return header, {m.removesuffix(".npy"): _read_array(archive, m) for m in members}
+
+
+@contextmanager
+def open_archive(
+    source: Source, kind: str, version: int, max_bytes: int
+) -> Iterator[tuple[dict[str, Any], Any]]:
+    """Check a file's kind, version and sizes, and yield its header and its `ZipFile`."""
+    import tokenize
     import zipfile
     import zlib
 
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The data"
     try:
         with zipfile.ZipFile(source) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-            if size > max_bytes:
-                raise PocketError(
-                    f"{name} unpacks to {size / 2**20:,.0f} MiB, above the limit of "
-                    f"{max_bytes / 2**20:,.0f} MiB for a {kind} file."
-                )
-            header = json.loads(_read_array(archive, "header.npy").tobytes())
+            members = archive.infolist()
+            Place(name).check_count("arrays", len(members), MAX_ARRAYS)
+            # The other methods are unpacked whole, whatever size the file declares.
+            if {m.compress_type for m in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+                raise ValueError("NumPy does not compress like this")
+            _check_size(name, sum(member.file_size for member in members), max_bytes, kind)
+            _check_size(name, archive.getinfo(HEADER).file_size, MAX_JSON_BYTES, "header")
+            header = parse_json(name, _read_array(archive, HEADER).tobytes())
             if header["format"] != f"pocketrl {kind}":
-                raise PocketError(f"{name} is a {header['format']} file, not a {kind} file.")
-            if header["version"] > version:
-                raise PocketError(
-                    f"{name} has format version {header['version']}, and this pocketrl reads up "
-                    f"to version {version}. Upgrade pocketrl to open it."
-                )
-            members = [member for member in archive.namelist() if member != "header.npy"]
-            return header, {m.removesuffix(".npy"): _read_array(archive, m) for m in members}
+                raise PocketError(f"{name} is a {header['format']!s:.60} file, not a {kind} file.")
+            refuse_newer(name, header["version"], version)
+            yield header, archive
     except PocketError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise PocketError(f"Cannot read {name}: {error.strerror}.") from error
     except (
-        zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, RuntimeError, SyntaxError,
-        TypeError, ValueError,
+        *WRONG_VALUES, zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, OSError,
+        RuntimeError, SyntaxError,
     ) as error:  # fmt: skip
         raise PocketError(
             f"{name} is not a pocketrl {kind} file, or it is cut short or damaged."
         ) from error
+
+
+def _check_size(name: str, size: int, most: int, what: str) -> None:
+    if size > most:
+        raise PocketError(
+            f"{name} unpacks to {size / 2**20:,.0f} MiB, above the limit of "
+            f"{most / 2**20:,.0f} MiB for a {what}."
+        )
 
 
 def _read_array(archive: Any, member: str) -> np.ndarray:

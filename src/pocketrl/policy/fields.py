@@ -92,17 +92,19 @@ class Inputs:
             not f.categories and (f.low, f.high) in ((None, None), (-1, 1)) for f in self.fields
         ):
             return None
-        columns: list[tuple[int, float, float, bool]] = []
-        for raw, field in enumerate(f for f in self.fields for _ in range(f.size)):
-            low, high = (-1, 1) if field.low is None else field.bounds
-            if field.categories:
-                columns += [(raw, field.start + k, 1, True) for k in range(field.categories)]
-            else:
-                columns.append((raw, (low + high) / 2, 2 / (high - low), False))
-        source, offset, scale, one_hot = zip(*columns, strict=True)
+        scales = [(-1, 1) if f.low is None else f.bounds for f in self.fields]
+        kinds = [
+            (f.start, 1, f.categories) if f.categories else ((low + high) / 2, 2 / (high - low), 0)
+            for f, (low, high) in zip(self.fields, scales, strict=True)
+        ]
+        offset, scale, categories = np.repeat(kinds, [f.size for f in self.fields], axis=0).T
+        widths = np.maximum(categories, 1).astype(int)
+        source = np.arange(len(widths)).repeat(widths)
+        category = np.arange(len(source)) - (widths.cumsum() - widths)[source]
         return Encoding(
-            np.array(source), np.array(offset, "f4"), np.array(scale, "f4"), np.array(one_hot)
-        )
+            source, (offset[source] + category).astype("f4"), scale.astype("f4")[source],
+            (categories > 0)[source],
+        )  # fmt: skip
 
     def encode(self, xp: Any, raw: Array) -> Array:
         """Scale ranges and spread categories, along the last axis of `raw`."""

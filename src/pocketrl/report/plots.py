@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from matplotlib.ticker import EngFormatter
 Columns = Mapping[str, np.ndarray]
 BLUE, GREY = "#2563a8", "#a3adb8"
 WIDTH = 8.5  # inches
+NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def learning_curve(rows: Sequence[Mapping[str, float]]) -> Figure:
@@ -66,11 +68,14 @@ def seed_curves(worlds: Mapping[str, Mapping[str, Columns]]) -> Figure:
 def to_svg(figure: Figure) -> str:
     """Return a figure as an `<svg>` element whose text stays text."""
     file = io.StringIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "pocketrl"}):
+    style = {"svg.fonttype": "none", "svg.hashsalt": "pocketrl"}
+    with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has its own fonts
         figure.savefig(
             file, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
         )
-    return re.sub(r"\A.*?(?=<svg)", "", file.getvalue(), flags=re.DOTALL)
+    svg = file.getvalue()
+    return NOT_IN_XML.sub("\ufffd", svg[svg.index("<svg") :])
 
 
 def _curve_axes(axes: Axes) -> Axes:

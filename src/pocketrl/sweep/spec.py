@@ -2,14 +2,13 @@
 
 import itertools
 import math
-import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pocketrl.policy.errors import PocketError, unknown
+from pocketrl.policy.errors import PocketError, refuse_newer, unknown
+from pocketrl.policy.text import load_toml
 
 VERSION = 1
 MAX_RUNS = 10_000
@@ -84,18 +83,20 @@ class Spec:
 
 
 def read_spec(path: Path) -> Spec:
+    values, _ = load_toml(path)
     try:
-        return _spec(tomllib.loads(path.read_text("utf-8-sig")))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise PocketError(f"{path} is not TOML in UTF-8: {error}.") from error
+        return _spec(values)
     except PocketError as error:
         raise PocketError(f"{path}: {error}") from None
 
 
 def _spec(found: dict[str, Any]) -> Spec:
-    top = {PLURALS.get(key.lower(), key.lower()): value for key, value in found.items()}
-    if _whole("version", top.get("version", VERSION), 1) > VERSION:
-        raise PocketError(f"This pocketrl reads sweeps up to version {VERSION}. Upgrade it.")
+    top: dict[str, Any] = {}
+    for key, value in found.items():
+        if (name := PLURALS.get(key.lower(), key.lower())) in top:
+            raise PocketError(f"{name} is given twice, once as {key}. Keep one.")
+        top[name] = value
+    refuse_newer("It", _whole("version", top.get("version", VERSION), 1), VERSION)
     for key in top.keys() - set(KEYS):
         raise PocketError(f"{unknown('key', key, KEYS)} A trainer's setting goes under [settings].")
     if not (worlds := _names(top, "worlds")):
@@ -130,9 +131,13 @@ def _whole(what: str, value: Any, least: int) -> int:
 def _names(top: dict[str, Any], key: str) -> list[str]:
     names = top.get(key, [])
     names = [names] if isinstance(names, str) else names
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise PocketError(f"{key} must be a list of names in quotes, not {names!r}.")
+    if not isinstance(names, list) or not all(map(_is_name, names)):
+        raise PocketError(f"{key} must be a list of names in quotes, not {names!r:.200}.")
     return list(dict.fromkeys(names))
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and bool(name) and "\0" not in name
 
 
 def _table(top: dict[str, Any], key: str) -> dict[str, Any]:
@@ -146,7 +151,7 @@ def _flat(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         if name == "options" and isinstance(value, dict):
             yield from ((OPTION + key, each) for key, each in value.items())
         else:
-            yield re.sub("-", "_", name), value
+            yield name.replace("-", "_"), value
 
 
 def _values(name: str, values: Any) -> list[Any]:
@@ -169,8 +174,9 @@ def _search(table: dict[str, Any]) -> Search:
 
 
 def _range(name: str, table: dict[str, Any]) -> Range:
-    low, high, log = table.get("low"), table.get("high"), table.get("log", False)
-    numbers = all(isinstance(end, int | float) and math.isfinite(end) for end in (low, high))
+    ends: list[Any] = [table.get("low"), table.get("high")]
+    log = table.get("log", False)
+    numbers = all(type(end) in (int, float) and math.isfinite(end) for end in ends)
     known = table.keys() <= {"low", "high", "log"} and isinstance(log, bool)
     if not (numbers and known and table["low"] < table["high"] and (table["low"] > 0 or not log)):
         raise PocketError(

@@ -6,14 +6,21 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pocketrl.policy import PocketError
+import numpy as np
+
+from pocketrl.policy import PocketError, policy
+from pocketrl.policy.archive import open_archive, read_archive, write_archive
+from pocketrl.policy.errors import WRONG_VALUES, malformed, refuse_newer
+from pocketrl.policy.text import load_json, read_lines
 from pocketrl.training.plan import FORMAT_VERSION, Plan, versions
 
 RUNS = Path("runs")
+CHECKPOINT_VERSION = 1
+MAX_FIGURE = 1e100  # far above any real one, and far below what overflows a plot
 COLUMNS = (
     "steps", "seconds", "train_return", "check_return", "policy_loss", "value_loss", "entropy",
     "epsilon", "pair_gap", "cells", "route_left", "check_wins",
@@ -36,6 +43,7 @@ class Folder:
         """Record the plan. Unless `replace`, this claims the folder: it fails if one is there."""
         text = json.dumps({**plan.to_dict(), "versions": versions()}, indent=2)
         if replace:
+            self.refuse_newer()
             _replace(self.settings, text)
             return
         try:
@@ -45,21 +53,40 @@ class Folder:
             raise _occupied(self.path) from None
 
     def read_plan(self) -> Plan:
+        if not self.settings.is_file():
+            raise PocketError(f"{self.path} is not a run folder: it has no settings.json.")
+        data = load_json(self.settings)
+        with malformed(f"{self.settings} is damaged"):
+            refuse_newer(self.path, data["version"], FORMAT_VERSION)
         try:
-            data = json.loads(self.settings.read_bytes())
-            if data["version"] > FORMAT_VERSION:
-                raise PocketError(
-                    f"{self.path} was written by a newer pocketrl. Upgrade to open it."
-                )
-            return Plan.from_dict(data)
-        except (FileNotFoundError, NotADirectoryError):
-            raise PocketError(
-                f"{self.path} is not a run folder: it has no settings.json."
-            ) from None
-        except PocketError:
-            raise
-        except (LookupError, TypeError, ValueError) as error:
-            raise PocketError(f"{self.settings} is damaged: {error!r}") from error
+            plan = Plan.from_dict(data)
+            kinds = {"world": str, "options": dict, "started_from": str | None}
+            for name, kind in {**kinds, "steps": int | None, "seeds": int | None}.items():
+                if not isinstance(data[name], kind):
+                    raise TypeError(f"{name} is {data[name]!r:.60}")
+        except WRONG_VALUES as error:
+            raise PocketError(f"{self.settings} is damaged: {error!s:.300}") from error
+        return plan
+
+    def refuse_newer(self) -> None:
+        """Check each file that has a version, so that none is replaced if one is too new."""
+        if self.settings.exists():
+            self.read_plan()
+        for path, kind, version in (
+            (self.checkpoint, "checkpoint", CHECKPOINT_VERSION),
+            (self.policy, "policy", policy.FORMAT_VERSION),
+        ):
+            if path.exists():
+                with open_archive(path, kind, version, _unpacked_limit(path)):
+                    pass
+
+    def write_checkpoint(self, state: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+        header = {"format": "pocketrl checkpoint", "version": CHECKPOINT_VERSION, **state}
+        write_archive(self.checkpoint, header, arrays)
+
+    def read_checkpoint(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        most = _unpacked_limit(self.checkpoint)
+        return read_archive(self.checkpoint, "checkpoint", CHECKPOINT_VERSION, most)
 
     def write_metrics(self, rows: Iterable[Row], *, append: bool = False) -> None:
         with self.metrics.open("a" if append else "w", newline="", encoding="utf-8") as file:
@@ -72,23 +99,44 @@ class Folder:
 
     def read_metrics(self) -> list[Row]:
         """Return the rows, with NaN for every empty cell."""
+        lines = read_lines(self.metrics)
         try:
-            with self.metrics.open(newline="", encoding="utf-8-sig") as file:
-                rows = list(csv.DictReader(file))
-            return [{name: float(row[name] or math.nan) for name in COLUMNS} for row in rows]
-        except (OSError, KeyError, ValueError, csv.Error) as error:
-            raise PocketError(f"Cannot read {self.metrics}: {error!r}") from error
+            rows = [{k: _figure(row[k] or None) for k in COLUMNS} for row in csv.DictReader(lines)]
+            if any(math.isnan(row["steps"]) for row in rows):
+                raise ValueError("a row has no steps")
+        except (*WRONG_VALUES, csv.Error) as error:
+            raise PocketError(
+                f"{self.metrics} is damaged ({error!r:.100}). If a spreadsheet saved it, save it "
+                "again with commas between cells and points in numbers."
+            ) from error
+        return rows
 
     def write_results(self, results: dict[str, Any]) -> None:
         _replace(self.results, json.dumps(results, indent=2))
 
     def read_results(self) -> dict[str, Any]:
-        try:
-            return json.loads(self.results.read_bytes())
-        except FileNotFoundError:
-            raise PocketError(f"{self.path} has not finished. Continue it with --resume.") from None
-        except ValueError as error:
-            raise PocketError(f"{self.results} is damaged: {error}") from error
+        if not self.results.exists():
+            raise PocketError(f"{self.path} has not finished. Continue it with --resume.")
+        results = load_json(self.results)
+        with malformed(f"{self.results} is damaged"):
+            for holder, names in (
+                (results, {"steps", "seconds"}),
+                (own := results["scores"][0], {"return", *own.keys()} - {"policy"}),
+            ):
+                for name in names:
+                    _figure(holder[name])
+        return results
+
+
+def _figure(value: Any) -> float:
+    """Return NaN for none, and for one that has diverged."""
+    number = math.nan if value is None else float(value)
+    return number if abs(number) <= MAX_FIGURE else math.nan
+
+
+def _unpacked_limit(path: Path) -> int:
+    """A checkpoint may be of any size, but it is written unpacked."""
+    return max(path.stat().st_size, policy.MAX_BYTES)
 
 
 def new_folder(out: str | os.PathLike[str] | None, world: str) -> Path:

@@ -18,16 +18,13 @@ import pocketrl
 from pocketrl.evaluation.source import Source
 from pocketrl.evaluation.spaces import as_set
 from pocketrl.policy import Interface, Policy
-from pocketrl.policy.archive import read_archive, write_archive
-from pocketrl.policy.errors import needs_extra
+from pocketrl.policy.errors import malformed, needs_extra
 from pocketrl.training.checks import Checker
 from pocketrl.training.engine import enable_cache, explaining_memory, working_on
 from pocketrl.training.folder import Folder, Row
 from pocketrl.training.learner import Learner, Task
 from pocketrl.training.plan import Plan
 
-CHECKPOINT_VERSION = 1
-CHECKPOINT_MAX_BYTES = 2**40
 CHECKPOINT_COST = 0.05  # the most of a run's time that saving may take
 LOG_ROWS = 100
 RECORDED_IN_POLICY = ("world", "options", "algo", "seed", "settings")
@@ -94,7 +91,8 @@ class Session:
     def run(self, folder: Folder, callback: Callback | None) -> str:
         """Train, and return what stopped the run: budget, until, won, callback or interrupt."""
         if folder.checkpoint.exists():
-            self._load(folder)
+            with malformed(f"{folder.checkpoint} is damaged, or belongs to another run"):
+                self._load(folder)
         else:
             self.learner.begin()
         folder.write_metrics(self.rows)
@@ -172,17 +170,14 @@ class Session:
         if self.best:
             self.best.save(file := io.BytesIO())
             arrays["best"] = np.frombuffer(file.getvalue(), np.uint8)
-        header = {
-            "format": "pocketrl checkpoint", "version": CHECKPOINT_VERSION, "learner": learner,
-            "checker": self.checker.state, "rows": self.rows, "seconds": self.seconds,
-            "reached": self.checker.target if self.reached else None,
+        state = {
+            "learner": learner, "checker": self.checker.state, "rows": self.rows,
+            "seconds": self.seconds, "reached": self.checker.target if self.reached else None,
         }  # fmt: skip
-        write_archive(folder.checkpoint, header, arrays)
+        folder.write_checkpoint(state, arrays)
 
     def _load(self, folder: Folder) -> None:
-        header, arrays = read_archive(
-            folder.checkpoint, "checkpoint", CHECKPOINT_VERSION, CHECKPOINT_MAX_BYTES
-        )
+        header, arrays = folder.read_checkpoint()
         self.rows, self.seconds = header["rows"], header["seconds"]
         self.reached = header["reached"] is not None and header["reached"] == self.checker.target
         self.checker.state = header["checker"]

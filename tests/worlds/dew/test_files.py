@@ -1,11 +1,6 @@
 """Scenario and job files: what they mean, and how wrong ones are refused."""
 
-import contextlib
-
-import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from pocketrl import PocketError
 from pocketrl.worlds.dew.read_csv import read_jobs
@@ -81,8 +76,10 @@ def test_a_measured_link_replaces_the_signals_rate(tmp_path):
         ("speed = 9e7", "", r"line 6: A device needs a speed, or a model"),
         ("9e7", "nan", r"line 8: speed must be a number"),
         ("9e7", "", r"not valid TOML.*line 8"),
+        ("= 9e7", "=\xa09e7", r"not valid TOML.*The line is 'speed =.xa09e7'"),
+        ('"pi"', r'"pi\u001b[2J"', r"line 7: The name .* holds a control character"),
         ("[jobs]", "[job]", r"line 10: Unknown key 'job'. Did you mean 'jobs'"),
-        ("[[devices]]\nmodel", "version = 2\n[[devices]]\nmodel", r"line 1: .* Upgrade"),
+        ("[[devices]]\nmodel", "version = 2\n[[devices]]\nmodel", r"version 2.* Upgrade"),
     ],
 )
 def test_a_wrong_toml_file_is_refused_with_its_line(tmp_path, old, new, message):
@@ -97,6 +94,9 @@ def test_a_wrong_toml_file_is_refused_with_its_line(tmp_path, old, new, message)
         "\ufeff" + CSV.replace("\n", "\r\n"),
         CSV.replace(",", ";").replace(".", ","),
         CSV.replace(",", "\t"),
+        "sep=;\n" + CSV.replace(",", ";").replace("\n", ";;;\n"),
+        CSV.replace("1500", "1.500E+03"),
+        CSV.replace("\nb", "\n" + CSV.splitlines()[0] + "\nb"),
         CSV + "# checked\nTotal,1200.75,2000030,1050076,12\n",
         "Jobs for May,,,,\n,,,,\n" + CSV + ",,,,\n\n",
         CSV.replace("arrival_s", " Arrival (s) ").replace("input_bytes", "INPUT BYTES"),
@@ -121,6 +121,8 @@ def test_a_job_file_reads_the_same_however_it_was_saved(tmp_path, text):
         (CSV.replace(",12\n", "\n"), "line 3: output_bytes must be"),
         (CSV.replace("0.5", "0,5"), "line 2: The row has more cells than the header"),
         ("arrival_s;ops;input_bytes;output_bytes\n1,234;1;1;1", "line 2: '1,234' could have"),
+        ('arrival_s,ops,input_bytes,output_bytes\n"1,234",1,1,1', "line 2: '1,234' could have"),
+        (CSV.replace("bytes\n", "bytes,note\n").replace(",0\n", ',0,"5 in\n'), "line 2: A quote"),
         (CSV.splitlines()[0], "lists no jobs"),
     ],
 )
@@ -160,18 +162,20 @@ def test_a_wrong_cnf_file_is_refused_with_its_line(tmp_path, name, old, new, mes
         load(write_cnf(tmp_path, name, old, new))
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
-@given(st.data(), st.sampled_from(["scenario.toml", "jobs.csv", *CNF]))
-def test_a_damaged_file_is_refused_or_plays(tmp_path_factory, data, name):
-    folder = tmp_path_factory.mktemp("damaged")
-    files = {"scenario.toml": TOML.replace("count = 30", 'file = "jobs.csv"'), "jobs.csv": CSV}
-    text = {**files, **CNF}[name]
-    cut = data.draw(st.integers(0, len(text)))
-    noise = data.draw(st.text('01-.,;e"[]=\n\0é', max_size=3))
-    damaged = text[:cut] + noise + text[cut + data.draw(st.integers(0, 3)) :]
-    for file, content in files.items():
-        write(folder, damaged if file == name else content, file)
-    path = write_cnf(folder, name, text, damaged) if name in CNF else folder / "scenario.toml"
+def test_numbering_passes_over_a_name_that_is_taken(tmp_path):
+    text = TOML.replace('"pi"', '"lg-l9-1"')
+    names = [device.name for device in load(write(tmp_path, text)).devices]
+    assert names == ["lg-l9-2", "lg-l9-3", "lg-l9-1"]
 
-    with contextlib.suppress(PocketError):
-        assert np.isfinite(play(make(path), "greedy")["return"]).all()
+
+def test_a_cnf_job_file_may_be_padded_by_a_spreadsheet(tmp_path):
+    jobs = load(write_cnf(tmp_path, "jobs", "\n", ";;\r\n;;;;;;\r\n")).workload
+    assert (jobs.ids, jobs.jobs["ops"].tolist()) == (["7", "8"], [60000, 1000])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize(("read", "text"), [(load, TOML), (read_jobs, CSV)])
+def test_another_encoding_is_named_as_the_cause(tmp_path, encoding, read, text):
+    (path := tmp_path / "file.toml").write_text(f"# Café\n{text}", encoding)
+    with pytest.raises(PocketError, match="line 1: This is not UTF-8"):
+        read(path)

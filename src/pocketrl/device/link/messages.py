@@ -4,20 +4,18 @@ Messages are JSON. Transitions go as one list for each column; weights go as bas
 """
 
 import base64
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 
 from pocketrl.learning import Transitions, transition_dtype
 from pocketrl.learning.grid import BINS
 from pocketrl.policy import Actions, Field, Inputs, Interface, PocketError
+from pocketrl.policy.errors import malformed
 
 Message = dict[str, Any]
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 SHARED, FEDERATED = MODES = ("shared", "federated")
 TOKEN_PREFIX = "pkrl"
@@ -29,20 +27,8 @@ MAX_NUMBER = 1e12  # the size of a reward or a reading
 MAX_WAIT = 5.0  # seconds for which a download may wait for planning
 ARRAYS = {"cells": "<i4", "values": "<f8", "tries": "<i4", "learning": "<f4", "acting": "<f4"}
 
-
-def checked(read: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Make every way in which a message can be malformed a `PocketError`."""
-
-    @functools.wraps(read)
-    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        try:
-            return read(*args, **kwargs)
-        except PocketError:
-            raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise PocketError(f"The message is malformed: {error!r}.") from error
-
-    return guarded
+# A decorator that makes every way in which a message can be wrong a `PocketError`.
+checked = malformed("The message is malformed")
 
 
 def describe(

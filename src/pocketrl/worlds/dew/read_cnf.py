@@ -1,7 +1,7 @@
 """Scenarios in the `.cnf` files of the paper's simulator, with their node, job and trace files."""
 
 import functools
-import itertools
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from pocketrl.policy.errors import unknown
+from pocketrl.policy.text import Place, read_lines
 from pocketrl.worlds.dew import scenario
 from pocketrl.worlds.dew.models import CLUSTERS
-from pocketrl.worlds.dew.reading import Place, job_list, read_text
+from pocketrl.worlds.dew.reading import device_name, job_list, signal
 from pocketrl.worlds.dew.scenario import (
     FULL,
     MAX_ARRIVAL_MS,
@@ -34,6 +35,10 @@ UNSUPPORTED = (
     "devicesStatusNotification", "batteryFullCpuScreenOnFile", "userActivity", "networkActivity",
     "link", "policy", "strategy", "condition", "GAConfiguration",
 )  # fmt: skip
+
+MAX_KNOTS = 100_000  # in one battery trace
+MAX_POINTS = 2_000_000  # in all traces, with a battery's counted for each pairing of them
+MOST_FIELDS, MOST_LINES = 8, 10 * scenario.MAX_DEVICES  # of a line, and of a section
 
 Line = tuple[Place, list[str]]
 Named = tuple[Place, str]  # a value, and where it stands
@@ -75,9 +80,9 @@ def hash_order(devices: list[Device]) -> tuple[Device, ...]:
 
 
 def _lines(path: Path, named_at: Place | None = None) -> Iterator[Line]:
-    for number, text in enumerate(read_text(path, named_at).split("\n"), 1):
-        if (text := text.strip()) and text[0] != "#":
-            yield Place(path, number), [field.strip() for field in text.split(";")]
+    for number, text in enumerate(read_lines(path, named_at), 1):
+        if (text := text.strip().rstrip(";")) and text[0] != "#":  # a spreadsheet pads with ;
+            yield Place(path, number), [field.strip() for field in text.split(";", MOST_FIELDS)]
 
 
 def _fields(line: Line, form: str) -> list[str]:
@@ -96,6 +101,7 @@ def _sections(path: Path) -> dict[str, list[Line]]:
             if header is None or header in ONE_LINE:
                 raise place.error(f"Expected a header such as ;{NODES}, not {fields[0]!r:.60}.")
             sections[header].append((place, fields))
+            place.check_count(f"lines under ;{header}", len(sections[header]) - 1, MOST_LINES)
             continue
         header, _, value = (part.strip() for part in fields[1].partition(":"))
         if header in UNSUPPORTED:
@@ -109,7 +115,8 @@ def _sections(path: Path) -> dict[str, list[Line]]:
 def _locate(scenario_path: Path, name: str) -> Path:
     """Paths start at the working directory or, failing that, at a folder above the scenario."""
     folders = (Path(), *scenario_path.resolve().parents)
-    return next((folder / name for folder in folders if (folder / name).is_file()), Path(name))
+    # Unlike `Path.is_file`, this takes a name that is too long.
+    return next(filter(os.path.isfile, (folder / name for folder in folders)), Path(name))
 
 
 def _file_of(locate: Locate, section: list[Line]) -> tuple[Path, Place]:
@@ -123,7 +130,7 @@ def _nodes(path: Path, named_at: Place) -> dict[str, tuple[Place, Device]]:
     for place, fields in _lines(path, named_at):
         mains = len(fields) > 3 and fields[3].lower() == "inf"
         name, speed, *_ = fields if mains else _fields((place, fields), "name;speed;slots;%;joules")
-        if name in nodes:
+        if device_name(place, name) in nodes:
             raise place.error(f"The device {name!r} is also on line {nodes[name][0].line}.")
         device = Device(name, place.number("The speed", speed, 1, scenario.MAX_SPEED))
         if not mains:
@@ -157,13 +164,28 @@ def _equip(
             raise Place(path).error(f"The device {name!r} has no line under ;{header}.")
         return values[header, name]
 
+    points = 0
+
+    def count(more: int) -> None:
+        nonlocal points
+        Place(path).check_count("points in its traces", points := points + more, MAX_POINTS)
+
     curve = functools.cache(lambda file: _curve(locate(file), first_mention[file]))
-    owner = functools.cache(lambda file: _owner(locate(file), first_mention[file]))
-    battery = functools.cache(lambda idle, busy: Battery(curve(idle), curve(busy)))
+
+    @functools.cache
+    def battery(idle: str, busy: str) -> Battery:
+        count(len(curve(idle).times) + len(curve(busy).times))
+        return Battery(curve(idle), curve(busy))
+
+    @functools.cache
+    def owner(file: str) -> OwnerLoad:
+        load = _owner(locate(file), first_mention[file])
+        count(len(load.times))
+        return load
+
     devices = []
     for name, (place, device) in nodes.items():
-        signal_at, signal = needed(SIGNAL, name)
-        device = replace(device, signal=signal_at.signal(signal))
+        device = replace(device, signal=signal(*needed(SIGNAL, name)))
         if device.joules:
             curves = battery(needed(IDLE, name)[1], needed(BUSY, name)[1])
             top = min(curves.idle.charges[0], curves.busy.charges[0]) / PERCENT
@@ -177,9 +199,12 @@ def _equip(
 
 
 def _jobs(path: Path, named_at: Place) -> JobList:
-    ids, rows = [], []
-    lines = (line for line in _lines(path, named_at) if line[1][-1] != "END_JOB_BURST")
-    for line in itertools.islice(lines, scenario.MAX_JOBS + 1):
+    ids: list[str] = []
+    rows = []
+    for line in _lines(path, named_at):
+        if line[1][-1] == "END_JOB_BURST":
+            continue
+        line[0].check_count("jobs", len(ids) + 1, scenario.MAX_JOBS)
         label, ops, arrival, *sizes = _fields(line, "id;ops;arrival ms;input bytes;output bytes")
         number = functools.partial(line[0].number, whole=True)
         ids.append(label)
@@ -210,6 +235,7 @@ def _curve(path: Path, named_at: Place) -> Curve:
         if charges and (charge > charges[-1] or times[-1] <= times[-2]):
             raise place.error("In a battery trace the time must rise and the charge must fall.")
         charges.append(charge)
+        place.check_count("different charges", len(charges), MAX_KNOTS)
         if charge == 0:
             break
     if len(charges) < 2:
@@ -228,4 +254,7 @@ def _owner(path: Path, named_at: Place) -> OwnerLoad:
         _, time, _, share = _fields(line, "NEW_CPU_STATE_NODE;time ms;CPU_USAGE;fraction")
         times.append(line[0].number("The time", time, times[-1] if times else 0, MAX_ARRIVAL_MS))
         shares.append(line[0].number("The CPU usage", share, 0, 1))
+        line[0].check_count("points", len(times), MAX_POINTS)
+    if not times:
+        raise Place(path).error(f"The trace is empty. For no load, leave it out of ;{OWNER}.")
     return OwnerLoad(tuple(times), tuple(shares))

@@ -3,18 +3,19 @@
 import itertools
 import math
 import re
-import tomllib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pocketrl.policy.errors import unknown
+from pocketrl.policy import PocketError
+from pocketrl.policy.errors import SHOWN, refuse_newer, unknown
+from pocketrl.policy.text import Place, load_toml
 from pocketrl.worlds.dew import scenario
 from pocketrl.worlds.dew.models import MODELS, Model, build, steady_drain
 from pocketrl.worlds.dew.read_csv import read_jobs
-from pocketrl.worlds.dew.reading import Place, read_text
+from pocketrl.worlds.dew.reading import check_traffic, device_name, signal
 from pocketrl.worlds.dew.scenario import (
     MS_PER_HOUR,
     Device,
@@ -48,6 +49,17 @@ HANDLING_KEYS = ("file", "retries", "size_error")
 DISTRIBUTIONS = ("uniform", "log-uniform")
 
 
+class Sought(Place):
+    """A place whose line is searched for only if there is an error to report."""
+
+    def __init__(self, path: Path, search: Callable[[], int]) -> None:
+        super().__init__(path)
+        self.search = search
+
+    def error(self, cause: object) -> PocketError:
+        return Place(self.path, self.search() + 1).error(cause)
+
+
 @dataclass
 class Table:
     """One table of the file. `tomllib` keeps no line numbers, so keys are looked up in the text."""
@@ -58,10 +70,14 @@ class Table:
     values: dict[str, Any]
 
     def at(self, key: str = "") -> Place:
-        pattern = re.compile(rf"(^|[{{,])[\s\[\"']*{re.escape(key)}[\"'\s]*[=\].]")
-        below = range(self.first, len(self.lines)) if key else ()
-        line = next((k for k in below if pattern.search(self.lines[k])), self.first)
-        return Place(self.path, line + 1)
+        return Sought(self.path, lambda: self._index_of(key))
+
+    def _index_of(self, key: str) -> int:
+        if key not in self.values:
+            return self.first
+        pattern = re.compile(rf"(^|[{{,])[\s\[\"']*{re.escape(key[:SHOWN])}[\"'\s]*[=\].]")
+        below = range(self.first, len(self.lines))
+        return next((k for k in below if pattern.search(self.lines[k])), self.first)
 
     def allow(self, keys: Collection[str]) -> None:
         for key in self.values:
@@ -75,7 +91,7 @@ class Table:
             raise (self.at(key) if found else Place(self.path)).error(f"Expected a {form} table.")
         header = re.compile(rf"\s*\[+\s*{key}\s*\]")
         starts = [k for k, line in enumerate(self.lines) if header.match(line)]
-        starts += [self.at(key).line - 1] * len(found)
+        starts += [self._index_of(key)] * len(found)
         return [replace(self, first=k, values=v) for k, v in zip(starts, found, strict=False)]
 
     def number(self, key: str, default: float, low: float, high: float, whole: bool = False) -> Any:
@@ -100,15 +116,9 @@ class Table:
 
 
 def read_toml(path: Path) -> Scenario:
-    text = read_text(path)
-    try:
-        top = Table(path, text.split("\n"), 0, tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
-        raise Place(path).error(f"This is not valid TOML: {error}.") from error
-    if top.number("version", VERSION, 1, 1e6, whole=True) > VERSION:
-        raise top.at("version").error(
-            f"This pocketrl reads scenarios up to version {VERSION}. Upgrade it to open this one."
-        )
+    values, lines = load_toml(path)
+    top = Table(path, lines, 0, values)
+    refuse_newer(path, int(top.number("version", VERSION, 1, 1e6, whole=True)), VERSION)
     top.allow(("version", "channel_mbps", "devices", "jobs"))
     devices: list[Device] = []
     for table in top.tables("devices", "[[devices]]"):
@@ -130,13 +140,15 @@ def read_toml(path: Path) -> Scenario:
 
 
 def _numbered(devices: list[Device]) -> tuple[Device, ...]:
-    totals, seen = Counter(device.name for device in devices), Counter[str]()
-    named = []
-    for device in devices:
-        seen[device.name] += 1
-        suffix = f"-{seen[device.name]}" if totals[device.name] > 1 else ""
-        named.append(replace(device, name=device.name + suffix))
-    return tuple(named)
+    """Number the devices that share a name, passing over any number that a name already has."""
+    totals = Counter(device.name for device in devices)
+    numbers = {name: itertools.count(1) for name in totals}
+
+    def numbered(name: str) -> str:
+        free = (f"{name}-{k}" for k in numbers[name] if totals[f"{name}-{k}"] != 1)
+        return next(free) if totals[name] > 1 else name
+
+    return tuple(replace(device, name=numbered(device.name)) for device in devices)
 
 
 def _device(table: Table) -> Device:
@@ -163,10 +175,11 @@ def _device(table: Table) -> Device:
     )
     if model.joules and model.busy[-1] > model.idle[-1]:
         raise table.at().error("A battery cannot last longer busy than idle: check busy_hours.")
+    name = device_name(table.at("name"), str(table.values.get("name") or label or "device"))
     return replace(
-        build(str(table.values.get("name") or label or "device"), model),
+        build(name, model),
         charge=table.number("charge", 100, 1, 100),
-        signal=table.at("signal").signal(table.values.get("signal", -50)),
+        signal=signal(table.at("signal"), table.values.get("signal", -50)),
         link_mbps=table.number("link_mbps", 0, 0.001, scenario.MAX_LINK_MBPS),
         reserve=int(table.number("reserve", 0, 0, scenario.MAX_RESERVE, whole=True)),
         **_habits(table),
@@ -215,5 +228,5 @@ def _workload(table: Table) -> Generator | JobList:
             raise table.at("per_hour").error("Give per_hour or gap_s, not both.")
         gap_ms = MS_PER_HOUR / table.number("per_hour", 0, 3600 / MAX_GAP_S, MS_PER_HOUR)
         jobs = replace(jobs, gap_ms=(gap_ms, gap_ms), poisson=True)
-    table.at().check_traffic(most * (sum(jobs.input) + sum(jobs.output)) / 2)
+    check_traffic(table.at(), most * (sum(jobs.input) + sum(jobs.output)) / 2)
     return jobs

@@ -1,5 +1,6 @@
 """A stand-in for the paper's Java server: one simulation for each TCP connection, on loopback."""
 
+import os
 import socket
 import socketserver
 import struct
@@ -51,7 +52,7 @@ class Server(socketserver.ThreadingTCPServer):
     def locate(self, name: str) -> Path:
         """Return a file under the folder, with links followed."""
         path = (self.folder / name).resolve() if name.isprintable() else self.folder
-        if not (path.is_relative_to(self.folder) and path.is_file()):
+        if not (path.is_relative_to(self.folder) and os.path.isfile(path)):  # noqa: PTH113
             raise PocketError(f"{name!r:.200} is not a file under {self.folder}.")
         return path
 

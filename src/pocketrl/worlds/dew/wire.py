@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from pocketrl.policy.text import Place
 from pocketrl.worlds import loop
 from pocketrl.worlds.batch import Batch
 from pocketrl.worlds.dew import scenario as limits
-from pocketrl.worlds.dew.reading import Place
+from pocketrl.worlds.dew.reading import check_traffic
 from pocketrl.worlds.dew.scenario import Generator, Range, Scenario
 from pocketrl.worlds.dew.simulator import COMPLETED, NONE, NOT_RETURNED, UNASSIGNED
 from pocketrl.worlds.dew.world import make
@@ -44,7 +45,7 @@ def generator(rule: tuple[int, ...], pace: tuple[int, ...]) -> Generator:
         span("output", rule[6:8], 1, MAX_I32),
         start_ms=place.number("The start time", pace[0], 0, limits.MAX_ARRIVAL_MS),
     )
-    place.check_traffic(most * (sum(jobs.input) + sum(jobs.output)) / 2)
+    check_traffic(place, most * (sum(jobs.input) + sum(jobs.output)) / 2)
     mode = place.number("The mode", rule[8], UNIFORM, N_LOG_N)
     if mode == UNIFORM:
         return replace(jobs, ops=span("ops", rule[2:4], 0, limits.MAX_OPS))
