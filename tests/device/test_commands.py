@@ -85,8 +85,8 @@ for words in ("status a", "plot a", "export a a.csv", "export a a.npz", "archive
 
 def test_the_device_package_holds_all_that_its_commands_import(tmp_path):
     project = tomllib.loads((ROOT / "packaging/device/pyproject.toml").read_text())
-    included = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
-    assert all((ROOT / "packaging/device" / source).exists() for source in included)
-    program = f"PACKAGED = {[Path(target).stem for target in included.values()]}\n{ALONE}"
+    parts = project["tool"]["hatch"]["build"]["hooks"]["custom"]["parts"]
+    assert all((ROOT / "src/pocketrl" / part).exists() for part in parts)
+    program = f"PACKAGED = {[Path(part).stem for part in parts]}\n{ALONE}"
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=os.environ)
     assert b"Its data is now in" in output
