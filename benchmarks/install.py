@@ -21,7 +21,7 @@ SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 EXTRAS = ("cloud", "cluster", "export", "play", "tensorboard")
 PLATFORMS = ("x86_64-pc-windows-msvc", "aarch64-apple-darwin", "aarch64-manylinux_2_28")
 DEVICE_EXAMPLE = """
-import random, runpy
+import runpy
 example = runpy.run_path("notification_manager.py")
 example["agent"].push(battery=80, locked=False)
 for _ in range(20):
@@ -79,7 +79,8 @@ class Install:
         ) as process:  # fmt: skip
             try:
                 first = process.stdout.readline()
-                assert (found := re.search(r"\w+://127\.0\.0\.1:\d+", first)), first
+                found = re.search(r"\w+://127\.0\.0\.1:\d+", first)
+                assert found, first
                 yield found[0]
             finally:
                 process.terminate()

@@ -6,11 +6,12 @@ import json
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from pocketrl.cluster.commands import STDERR, STDOUT, Outcome, run_command
+from pocketrl.cluster.commands import STDERR, STDOUT, WATCH_SECONDS, Outcome, run_command
 from pocketrl.cluster.executor import DewExecutor, NoWorkers
 from pocketrl.cluster.files import File, Shelf, digests, read_files
 from pocketrl.cluster.table import Command
@@ -52,7 +53,7 @@ class Batch(Shelf):
             future = executor.submit_lazily(make, command.words[0], command.cost, command.size)
             future.add_done_callback(functools.partial(_hand_in, back, command))
         for _ in self.pending:
-            yield self._store(*back.get())
+            yield self._store(*take(back))
 
     def table(self) -> tuple[list[str], list[list[Any]]]:
         """Return a header, and a row for each finished job."""
@@ -66,7 +67,10 @@ class Batch(Shelf):
     def failures(self) -> list[str]:
         return [
             f"Job {number} failed. "
-            + (result["error"] or f"Its exit code is {result['exit_code']}.")
+            + (
+                result["error"]
+                or f"Its exit code is {result['exit_code']}. See {self.path / str(number) / STDERR}"
+            )
             for number, result in sorted(self.results.items())
             if result["exit_code"] != 0
         ]
@@ -114,7 +118,7 @@ class Batch(Shelf):
             changed = [name for name in command.inputs if was.get(name) != digest(name)]
             if result["command"] != command.words:
                 cause = (
-                    f"is the result of another command: {shlex.join(map(str, result['command']))}"
+                    f"is the result of another command: {shlex.join(map(str, result['command'])):.500}"
                 )
             elif result["exit_code"] is not None and (
                 changed := changed or was.keys() - command.inputs
@@ -125,6 +129,13 @@ class Batch(Shelf):
                 continue
             fix = "Delete that folder" if result["exit_code"] == 0 else "Pass --retry-failed"
             raise PocketError(f"{path.parent} {cause}. {fix}, or choose another --out.")
+
+
+def take(queue: SimpleQueue[Any]) -> Any:
+    """Wait for an item in short spells, since Ctrl-C cannot end a wait on Windows."""
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=WATCH_SECONDS)
 
 
 def _hand_in(queue: SimpleQueue[Any], command: Command, future: Future[Outcome]) -> None:

@@ -3,11 +3,12 @@
 import math
 import os
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import psutil
@@ -18,6 +19,8 @@ from pocketrl.cluster.tasks import abandoned, read_report
 WATCH_SECONDS = 0.2
 NOT_STARTED, TIMED_OUT = 127, 124  # as a shell and `timeout` have them
 STDOUT, STDERR, WORK = "stdout.txt", "stderr.txt", "files"
+# Windows sends Ctrl-C to every process of a console, but for those in a group of their own.
+OWN_GROUP = subprocess.CREATE_NEW_PROCESS_GROUP if sys.platform == "win32" else 0
 
 
 class Outcome(NamedTuple):
@@ -32,7 +35,13 @@ class Outcome(NamedTuple):
 
 def run_command(words: Sequence[str], inputs: files.Files, timeout: float | None) -> Outcome:
     given = {f"{WORK}/{name}": file for name, file in inputs.items()}
+    # A program that came with the job. A Windows coordinator cannot mark it as one, and a Windows
+    # worker would look for it in its own folder.
+    program = f"{WORK}/{PurePath(words[0]).as_posix()}"
+    if shipped := program in given and PurePath(words[0]).name != words[0]:
+        given[program] = given[program]._replace(executable=True)
     with files.scratch_folder(given) as folder:
+        words = [str(folder / program), *words[1:]] if shipped else words
         (folder / WORK).mkdir(exist_ok=True)
         began = time.perf_counter()
         exit_code, error = _run(words, folder, timeout or math.inf)
@@ -58,6 +67,7 @@ def _run(words: Sequence[str], folder: Path, timeout: float) -> tuple[int, str]:
             process = subprocess.Popen(
                 words, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, cwd=folder / WORK,
                 env={**os.environ, "PWD": str(folder / WORK), "PYTHONDONTWRITEBYTECODE": "1"},
+                creationflags=OWN_GROUP,
             )  # fmt: skip
         except OSError as error:
             return NOT_STARTED, f"Cannot start {words[0]}: {error.strerror}."

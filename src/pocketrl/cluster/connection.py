@@ -13,6 +13,7 @@ from pathlib import Path
 from distributed import Client
 
 from pocketrl.cluster import network
+from pocketrl.cluster.commands import OWN_GROUP
 from pocketrl.cluster.worker import ONE_THREAD, POSIX, count_cores
 from pocketrl.policy.errors import PocketError
 
@@ -69,6 +70,7 @@ async def _local_worker(
         stdin=subprocess.PIPE,
         env={**os.environ, **ONE_THREAD, "PYTHONPATH": path},
         process_group=0 if POSIX else None,  # Ctrl-C is for the coordinator to handle
+        creationflags=OWN_GROUP,
     )
     try:
         yield

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -16,6 +17,12 @@ from pocketrl.policy.errors import PocketError
 
 MAX_BYTES = 2**30  # each way, for one job: they pass through memory
 LOCK, PARTIAL = ".lock", ".partial"
+WINDOWS = os.name == "nt"
+# Windows drops a name's trailing dots and spaces, reads a colon as a drive or a stream, and takes
+# some names for devices, so that what is written to `aux.txt` would be lost.
+UNFIT_FOR_WINDOWS = re.compile(
+    r'[<>:"|?*\x00-\x1f]|[. ]$|^(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\.|$)', re.I
+)
 
 
 class File(NamedTuple):
@@ -28,8 +35,7 @@ Files = Mapping[str, File]  # by relative path, with forward slashes
 
 def is_inside(name: str) -> bool:
     path = PurePath(name)
-    # Windows drops a name's trailing dots and spaces, and reads a colon as a drive or a stream.
-    odd = os.name == "nt" and any(":" in part or not part.strip(". ") for part in path.parts)
+    odd = WINDOWS and any(map(UNFIT_FOR_WINDOWS.search, path.parts))
     return bool(path.parts) and not (path.anchor or ".." in path.parts or "\0" in name or odd)
 
 
@@ -79,7 +85,10 @@ def files_under(folder: Path) -> list[str]:
 def write_files(folder: Path, files: Files, *, durably: bool = False) -> None:
     for name, (data, executable) in files.items():
         if not is_inside(name):
-            raise PocketError(f"A job's file is named {name!r}, which leads out of its folder.")
+            unfit = ", or is no name on Windows" * WINDOWS
+            raise PocketError(
+                f"A job's file is named {name!r}, which leads out of its folder{unfit}."
+            )
         (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             file.write(data)

@@ -38,6 +38,7 @@ ONE_THREAD = {
     "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
 }
 POSIX = os.name == "posix"
+FORKS = POSIX and sys.platform != "darwin"  # whose system libraries do not survive it
 
 
 def count_cores(cores: int | None) -> int:
@@ -75,9 +76,9 @@ class Supervisor:
         self.where, self.cores, self.gauges, self.say = where, cores, gauges, say
         self.file = Path(os.environ[REPORT_FILE])
         self._said: dict[str, str] = {}
-        # Forked from one server, the processes share Dask's memory and start at once.
-        self._context: Any = multiprocessing.get_context("forkserver" if POSIX else "spawn")
-        self._context.set_forkserver_preload([__name__])
+        self._context: Any = multiprocessing.get_context("forkserver" if FORKS else "spawn")
+        if FORKS:  # from one server, so that the processes share Dask's memory and start at once
+            self._context.set_forkserver_preload([__name__])
 
     async def run(self) -> None:
         self._publish()
@@ -147,6 +148,8 @@ def _be_a_core(where: network.Endpoint, host: str, scratch: str) -> None:
         os.setpgid(0, 0)  # which also keeps Ctrl-C from jobs, where it would pass for their failure
         for stop in (signal.SIGTTIN, signal.SIGTTOU):  # a job's prompt fails, and freezes nothing
             signal.signal(stop, signal.SIG_IGN)
+    else:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # it is the supervisor's to handle
     tempfile.tempdir = os.environ["TMPDIR"] = scratch
     network.quieten()
     dask.config.set(network.SETTINGS)
@@ -169,10 +172,13 @@ def serve_parent() -> None:
     """Be a local cluster's worker, until the process that holds our standard input is gone."""
 
     def watch() -> None:
-        os.read(0, 1)
+        os.read(lifeline, 1)
         signal.raise_signal(signal.SIGINT)
 
     address, tls, cores = sys.argv[1:]
+    # On Windows, a process hangs at its start if it inherits an input that is being read.
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     threading.Thread(target=watch, daemon=True).start()
     serve(address, tls or None, int(cores), _Tireless(reserve=0), say=lambda line: None)
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ log = logging.getLogger("pocketrl")
 
 LONGEST_TRAINING = 5.0  # seconds in one go, so that `stop` is heard
 SHORTEST_PERIOD = 1e-3
+LONGEST_WAIT = 1.0 if sys.platform == "win32" else math.inf  # there, Ctrl-C cannot end one
 
 
 class Worker(Protocol):
@@ -53,7 +55,8 @@ def run(
                     train_at = _next_turn(train_at, train_every)
                 elif not done.learned:
                     stop.wait(budget)
-            stop.wait(max(min(observe_at, train_at, end) - time.monotonic(), 0))
+            idle = min(observe_at, train_at, end) - time.monotonic()
+            stop.wait(min(max(idle, 0), LONGEST_WAIT))
     stop.clear()
 
 
