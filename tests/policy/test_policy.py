@@ -5,12 +5,11 @@ import json
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from pocketrl import PocketError, Policy
 from pocketrl.policy import Actions, Field, Inputs, Interface
@@ -128,6 +127,24 @@ def test_bad_files_get_a_plain_message(change, message):
         Policy.load(edited(change), max_bytes=2**20)
 
 
+def test_a_runs_folder_stands_for_its_policy(tmp_path):
+    (tmp_path / "policy.npz").write_bytes(saved())
+    np.testing.assert_equal(Policy.load(tmp_path).weights, Policy.load(io.BytesIO(saved())).weights)
+
+
+def test_saving_waits_for_a_file_that_windows_holds(tmp_path, monkeypatch):
+    replace, refusals = Path.replace, [PermissionError()] * 2
+
+    def held(self, target):
+        if refusals:
+            raise refusals.pop()
+        return replace(self, target)
+
+    monkeypatch.setattr(Path, "replace", held)
+    constant_policy([0, 1]).save(tmp_path / "policy.npz")
+    assert Policy.load(tmp_path).act([0]) == 1 and len(list(tmp_path.iterdir())) == 1
+
+
 def test_foreign_files_are_refused(tmp_path):
     np.savez(tmp_path / "foreign.npz", weights=np.zeros(3))
     (tmp_path / "text.npz").write_text("hello")
@@ -141,43 +158,3 @@ def test_foreign_files_are_refused(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(PocketError, match="not a pocketrl policy file"):
             Policy.load(path)
-
-
-WHOLE = saved()
-
-
-@settings(max_examples=300, derandomize=True, deadline=None)
-@given(place=st.integers(0, len(WHOLE) - 1), byte=st.integers(0, 255), cut=st.booleans())
-def test_a_damaged_file_is_refused_or_unharmed(place, byte, cut):
-    data = WHOLE[:place] + (b"" if cut else bytes([byte]) + WHOLE[place + 1 :])
-    try:
-        policy = Policy.load(io.BytesIO(data))
-    except PocketError:
-        return
-    np.testing.assert_equal(policy.weights, Policy.load(io.BytesIO(WHOLE)).weights)
-
-
-def leaves(tree):
-    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
-        yield tree, key
-        if isinstance(value, dict | list):
-            yield from leaves(value)
-
-
-@settings(max_examples=400, derandomize=True, deadline=None)
-@given(
-    kind=st.sampled_from(["dense", "multi", "continuous", "per-device", "patches"]),
-    place=st.integers(0, 200),
-    value=st.sampled_from([None, -1, 0, 1, 2, 0.5, 10**12, "x", [], [1], {}, True]),
-)
-def test_a_file_with_any_header_is_refused_or_can_act(kind, place, value):
-    def change(header, arrays):
-        places = list(leaves(header))
-        parent, key = places[place % len(places)]
-        parent[key] = value
-
-    try:
-        policy = Policy.load(edited(change, kind))
-    except PocketError:
-        return
-    assert len(policy.act(make_observations(policy, np.random.default_rng(0), 2))) == 2

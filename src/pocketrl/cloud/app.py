@@ -13,6 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
 import pocketrl
@@ -26,6 +27,7 @@ from pocketrl.policy import PocketError
 log = logging.getLogger("pocketrl.cloud")
 
 SMALL_BODY = 2**20  # for all but uploads
+MAX_KEYS = 100
 BODY_SECONDS = 120.0
 POLL_SECONDS = (0.002, 0.05)
 PAGE_HEADERS = {
@@ -171,8 +173,15 @@ async def _answer(
 
 
 def _read(model: type[BaseModel], body: bytearray) -> BaseModel:
+    # Parsed apart, and with few keys: `model_validate_json` copies the body into each error.
     try:
-        return model.model_validate_json(body)
+        message = from_json(body, cache_strings=False)
+    except ValueError as error:
+        raise PocketError(f"The body is not JSON: {error}.") from None
+    if isinstance(message, dict) and len(message) > MAX_KEYS:
+        raise PocketError(f"The body has more than {MAX_KEYS} keys, which is the limit.")
+    try:
+        return model.model_validate(message)
     except ValidationError as error:
         first = error.errors(include_url=False, include_input=False)[0]
         where = ".".join(map(str, first["loc"]))[:100] or "The body"

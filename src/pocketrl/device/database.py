@@ -193,7 +193,9 @@ def _held(path: Path) -> Iterator[Database]:
 
 
 def _connect(path: Location) -> sqlite3.Connection:
-    return sqlite3.connect(path, LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(
+        path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False
+    )
 
 
 def _create_private(path: Path) -> None:

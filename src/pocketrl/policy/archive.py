@@ -3,8 +3,9 @@
 import json
 import math
 import os
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,21 +18,33 @@ Source = str | os.PathLike[str] | IO[bytes]
 
 HEADER = "header.npy"
 MAX_ARRAYS = 4096
+REPLACE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)  # seconds
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a file that takes the place of `path` once it is complete and on disk."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        for pause in REPLACE_PAUSES:  # Windows refuses while a reader or a virus scanner has it
+            with suppress(PermissionError):
+                partial.replace(path)
+                return
+            time.sleep(pause)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_archive(target: Source, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
     """Write a file whole or not at all. `header` names its `format` and `version`."""
     if isinstance(target, str | os.PathLike):
-        path = Path(target)
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        try:
-            with partial.open("wb") as file:
-                write_archive(file, header, arrays)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with written_whole(Path(target)) as file:
+            write_archive(file, header, arrays)
         return
     text = np.frombuffer(json.dumps(header).encode(), np.uint8)
     np.savez(target, allow_pickle=False, header=text, **arrays)

@@ -1,7 +1,9 @@
 """`Policy`: a trained network with all that it needs to act, and its file."""
 
 import math
+import os
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +18,7 @@ from pocketrl.policy.layers import ACTIVATIONS, Layer
 from pocketrl.policy.network import Network, Weights
 
 FORMAT_VERSION = 1
+FILE_NAME = "policy.npz"  # in a run's folder
 MAX_BYTES = 512 * 2**20
 MAX_INPUTS = 2**24  # numbers in one encoded observation
 MAX_LAYERS, MAX_WORK = 256, 2**27  # the second in numbers that the layers hold for one observation
@@ -139,7 +142,9 @@ class Policy:
 
     @classmethod
     def load(cls, source: Source, *, max_bytes: int = MAX_BYTES) -> "Policy":
-        """Read a policy from a path or a binary file. Nothing in it is ever executed."""
+        """Read a policy from a path, a run's folder or a binary file. Nothing in it is executed."""
+        if isinstance(source, str | os.PathLike) and os.path.isdir(source):  # noqa: PTH112
+            source = Path(source, FILE_NAME)
         header, arrays = read_archive(source, "policy", FORMAT_VERSION, max_bytes)
         try:
             layers = tuple(Layer.kinds[each.pop("kind")](**each) for each in header["layers"])
@@ -155,7 +160,9 @@ class Policy:
             policy._validate()
         except WRONG_VALUES as error:
             what = "The data" if hasattr(source, "read") else source
-            raise PocketError(f"{what} is a damaged policy file: {error!s:.300}") from error
+            raise PocketError(
+                f"{what} is a damaged or oversized policy file: {error!s:.300}"
+            ) from error
         return policy
 
     def _validate(self) -> None:

@@ -11,7 +11,7 @@ from pocketrl.policy.text import Place, read_lines
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # rows
-MAX_CELLS = 50_000_000
+MAX_CELLS, MAX_COLUMNS = 50_000_000, 16_384  # as many columns as Excel has
 TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)  # opens a spreadsheet's row of sums
 # Lines round a table: Excel's note of the separator, and the fence of pasted Markdown.
 WRAPPING = re.compile(r'\s*("?sep=.|```\w*)["\s,;]*', re.IGNORECASE)
@@ -60,6 +60,7 @@ class Sheet:
         file, named = Place(self.path), _filled(self.header)
         separators = sum(line.count(self.separator) for line in self._lines)
         file.check_count("cells", separators, MAX_CELLS)
+        self.place.check_count("columns", len(self.header), MAX_COLUMNS)
         # Under a lone name, a second cell means that the name was a title.
         width = len(self.header) if named > 1 or not self.header[0] else 1
         rows = (

@@ -6,20 +6,21 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pocketrl.policy import PocketError, policy
-from pocketrl.policy.archive import open_archive, read_archive, write_archive
+from pocketrl.policy.archive import open_archive, read_archive, write_archive, written_whole
 from pocketrl.policy.errors import WRONG_VALUES, malformed, refuse_newer
 from pocketrl.policy.text import load_json, read_lines
 from pocketrl.training.plan import FORMAT_VERSION, Plan, versions
 
 RUNS = Path("runs")
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 MAX_FIGURE = 1e100  # far above any real one, and far below what overflows a plot
 COLUMNS = (
     "steps", "seconds", "train_return", "check_return", "policy_loss", "value_loss", "entropy",
@@ -33,11 +34,12 @@ class Folder:
         self.path = Path(path)
         self.settings = self.path / "settings.json"
         self.metrics = self.path / "metrics.csv"
-        self.policy = self.path / "policy.npz"
+        self.policy = self.path / policy.FILE_NAME
         self.start = self.path / "start.npz"  # the policy that the run started from
         self.checkpoint = self.path / "checkpoint.npz"
         self.results = self.path / "results.json"
         self.report = self.path / "report.html"
+        self._written = 0  # rows in metrics.csv
 
     def write_plan(self, plan: Plan, *, replace: bool = False) -> None:
         """Record the plan. Unless `replace`, this claims the folder: it fails if one is there."""
@@ -88,14 +90,20 @@ class Folder:
         most = _unpacked_limit(self.checkpoint)
         return read_archive(self.checkpoint, "checkpoint", CHECKPOINT_VERSION, most)
 
-    def write_metrics(self, rows: Iterable[Row], *, append: bool = False) -> None:
-        with self.metrics.open("a" if append else "w", newline="", encoding="utf-8") as file:
+    def write_metrics(self, rows: Sequence[Row]) -> None:
+        """Bring the file up to date with all `rows` so far, unless Excel on Windows holds it."""
+        mode, fresh = "a" if self._written else "w", rows[self._written :]
+        with (
+            suppress(PermissionError),
+            self.metrics.open(mode, newline="", encoding="utf-8") as file,
+        ):
             writer = csv.DictWriter(file, COLUMNS)
-            if not append:
+            if not self._written:
                 writer.writeheader()
             writer.writerows(
-                {**{k: f"{v:.6g}" for k, v in r.items()}, "steps": r["steps"]} for r in rows
+                {**{k: f"{v:.6g}" for k, v in r.items()}, "steps": r["steps"]} for r in fresh
             )
+            self._written = len(rows)
 
     def read_metrics(self) -> list[Row]:
         """Return the rows, with NaN for every empty cell."""
@@ -179,6 +187,5 @@ def _occupied(path: Path) -> PocketError:
 
 
 def _replace(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    with written_whole(path) as file:
+        file.write(text.encode())

@@ -100,6 +100,7 @@ class Session:
         with threadpool_limits(1, "blas"), _noting_interrupts() as interrupted:
             reason = self._loop(folder, callback, interrupted)
             self._save(folder)
+            folder.write_metrics(self.rows)
             if reason in ("interrupt", "callback"):  # after saving, so that resuming is exact
                 self._check(folder)
             assert self.best is not None
@@ -155,7 +156,7 @@ class Session:
                 board.add_scalar(name, value, learner.steps)
         row.update(steps=learner.steps, seconds=self.seconds)
         self.rows.append(row)
-        folder.write_metrics([row], append=True)
+        folder.write_metrics(self.rows)
 
     def _tensorboard(self, folder: Folder) -> Any:
         if not self.plan.settings.tensorboard:
@@ -196,8 +197,9 @@ def _on_gpu(plan: Plan, source: Source, interface: Interface) -> tuple[Any, dict
     from pocketrl.training.gpu import card, sizing
 
     sizing.require_room(source, interface, plan.algo, plan.settings)
-    why = card.why_on_cpu(source, plan.algo, plan.settings)
-    return card.find_card(), LEARNERS if why else card.RESIDENT_LEARNERS, card.describe(why)
+    why = card.why_on_cpu(source, plan.algo)
+    learners = card.FED_LEARNERS if why else card.RESIDENT_LEARNERS
+    return card.find_card(), learners, card.describe(why)
 
 
 @contextmanager

@@ -228,10 +228,10 @@ def _curve(path: Path, named_at: Place) -> Curve:
         if fields[0] == "LEFT_NODE":
             fields = [*_fields((place, fields), "LEFT_NODE;time ms"), "", "0"]
         _, time, _, level = _fields((place, fields), "NEW_BATTERY_STATE_NODE;time ms;any;charge")
-        charge = place.number("The charge", level, 0, FULL)
+        charge = place.number("The charge", level, 0, FULL, whole=True)
         if charges and charge == charges[-1]:
             continue
-        times.append(place.number("The time", time, 0, MAX_ARRIVAL_MS))
+        times.append(place.number("The time", time, 0, MAX_ARRIVAL_MS, whole=True))
         if charges and (charge > charges[-1] or times[-1] <= times[-2]):
             raise place.error("In a battery trace the time must rise and the charge must fall.")
         charges.append(charge)
@@ -242,7 +242,7 @@ def _curve(path: Path, named_at: Place) -> Curve:
         raise Place(path).error("A battery trace needs at least two different charges.")
     if charges[-1] > 0:
         slope = (charges[-1] - charges[-2]) / (times[-1] - times[-2])
-        times.append(times[-1] - charges[-1] / slope)
+        times.append(times[-1] + max(-charges[-1] / slope, 1))
         charges.append(0)
     return Curve(np.array(times), np.array(charges))
 

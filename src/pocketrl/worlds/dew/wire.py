@@ -116,7 +116,7 @@ class Simulation:
         return b"".join((header, records.tobytes(), job, self._statistics(placed + 1, now)))
 
     def _statistics(self, arrived: int, time: int) -> bytes:
-        ops = min(self._completed_ops, MAX_I64)
+        ops, time = min(self._completed_ops, MAX_I64), min(time, MAX_I64)
         return STATISTICS.pack(arrived, self._completed, ops, time, self._rate_sum)
 
     def _tally(self) -> int:
