@@ -4,11 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pocketrl.cli import train
 from pocketrl.cli.shared import parse_pairs
 
 ENVIRONMENT = """
@@ -16,6 +18,12 @@ import gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
 
 gymnasium.register("Mine-v0", CartPoleEnv, max_episode_steps=20)
+
+def make():
+    return gymnasium.make("Mine-v0")
+
+def lean(observation):
+    return int(observation[2] + observation[3] > 0)
 """
 
 
@@ -106,3 +114,24 @@ def test_values_are_read_as_people_type_them():
 @given(st.integers() | st.floats(allow_nan=False))
 def test_any_number_survives_the_command_line(number):
     assert parse_pairs([f"key={number}"]) == {"key": number}
+
+
+@pytest.mark.parametrize(
+    "world", ["my_module.py:Mine-v0", "../{}/my_module.py:Mine-v0", "my_module:make"]
+)
+def test_an_environment_and_a_baseline_are_found_as_people_name_them(folder, world):
+    world = world.format(folder.name)
+    done = pocketrl("eval", world, "my_module:lean", "--episodes", "3", "--json", cwd=folder)
+    (score,) = json.loads(done.stdout)
+    assert (score["policy"], score["return"]) == ("my_module:lean", 20)
+
+
+def test_a_pipe_that_lacks_a_letter_gets_its_escape(folder, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1251")  # as on a Russian Windows
+    done = pocketrl("export", "runs/Mine-v0", "é.onnx", cwd=folder)
+    assert (done.stdout, done.stderr) == ("Wrote \\xe9.onnx\n", "")
+
+
+def test_the_command_to_resume_suits_the_shell(monkeypatch):
+    monkeypatch.setattr(train, "sys", SimpleNamespace(platform="win32"))
+    assert train._typed("--out", r"C:\my runs", r"runs\a") == r'--out "C:\my runs" runs\a'

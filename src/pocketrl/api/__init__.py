@@ -2,6 +2,17 @@
 
 from pocketrl.api.evaluating import evaluate
 from pocketrl.api.reporting import report_runs
-from pocketrl.api.training import Run, train
+from pocketrl.api.training import Interrupted, Run, train
+from pocketrl.evaluation.intervals import Estimate
+from pocketrl.evaluation.scores import Comparison, Score
 
-__all__ = ["Run", "evaluate", "report_runs", "train"]
+__all__ = [
+    "Comparison",
+    "Estimate",
+    "Interrupted",
+    "Run",
+    "Score",
+    "evaluate",
+    "report_runs",
+    "train",
+]

@@ -25,7 +25,8 @@ def evaluate(
         world: A built-in world, a dew scenario file, a Gymnasium id, or a function that makes an
             environment.
         policies: Each a `Policy`, a policy file, `"pretrained"`, a baseline's name, or a function
-            from an observation to an action (for dew, from a job and the devices to a device).
+            from an observation to an action (for dew, from a job and the devices to a device),
+            which may be named as `"my_module:function"`.
         episodes: How many. They have the seeds from `seed` on.
         options: Keywords for the world.
         max_steps: Where to cap an episode. By default only one with no time limit is capped.

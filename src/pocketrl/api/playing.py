@@ -30,10 +30,7 @@ class Showing:
         self, world: WorldLike, policy: PolicyLike | None, options: Mapping[str, Any] | None = None
     ) -> None:
         source = Source(world, options)
-        if source.rules and not source.rules.draw:
-            raise PocketError(f"{source.name} has no picture to play. Try: pocketrl eval")
-        if not source.rules:
-            source = source.with_options({"render_mode": "rgb_array"})
+        source = _drawn(source)
         self.keyboard = None if policy is not None else _keyboard(source)
         if policy is None:
             self.actor = Actor("keyboard", source, source.interface, lambda *_: self._pressed)
@@ -94,6 +91,21 @@ class Showing:
         if np.ndim(frame) != 3:
             raise PocketError(f"{self.name} gave no picture in render_mode 'rgb_array'.")
         return frame
+
+
+def _drawn(source: Source) -> Source:
+    """Return `source` with its picture turned on, if it has one."""
+    advice = f"{source.name} has no picture to play. Try: pocketrl eval"
+    if source.rules:
+        if not source.rules.draw:
+            raise PocketError(advice)
+        return source
+    source = source.with_options({"render_mode": "rgb_array"})
+    try:
+        _ = source.interface  # it was made once already, so only the new option can fail
+    except PocketError as error:
+        raise PocketError(f"{advice}, or let it take render_mode='rgb_array'.") from error
+    return source
 
 
 def _result(ended: Any) -> str:

@@ -12,6 +12,8 @@ from pocketrl.training.folder import Folder
 from pocketrl.training.plan import Plan, versions
 from pocketrl.training.study import find_runs, group_runs
 
+WINS_COLUMN = 4
+
 
 def report_run(folder: Folder, plan: Plan, scores: Comparison) -> None:
     """Write one run's report.html."""
@@ -74,6 +76,8 @@ def report_runs(
         wins = summary["win_rate"].text(100, 1) if "win_rate" in summary else "-"
         cost = [f"{summary['steps'].mean:,.0f}", summary["seconds"].text(digits=1)]
         table.append([*map(str, key), summary["return"].text(digits=3), wins, *cost])
+    if not any("win_rate" in summary for summary in summaries):
+        table = [[*row[:WINS_COLUMN], *row[WINS_COLUMN + 1 :]] for row in table]
     folder = Path(out)
     folder.mkdir(parents=True, exist_ok=True)
     svg = plots.to_svg(plots.seed_curves(curves))

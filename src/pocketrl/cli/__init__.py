@@ -1,6 +1,8 @@
 """The `pocketrl` command. Each command imports what it needs, so `--help` stays instant."""
 
 import gc
+import io
+import re
 import sys
 import warnings
 from importlib.util import find_spec
@@ -58,10 +60,17 @@ def _options(
     """Reinforcement learning for small devices. Start with: pocketrl train dew-120"""
 
 
+def _note(message: Warning | str, *where: object, **more: object) -> str:
+    """Word a warning for a user, without Gymnasium's colours."""
+    return "Note: " + re.sub(r"\x1b\[\d+m(WARN: )?", "", str(message)) + "\n"
+
+
 def main() -> None:
     """Run a command. A fault in the user's input ends in one line, never a traceback."""
     gc.set_threshold(100_000)  # importing JAX and Numba makes many objects and frees none
-    warnings.formatwarning = lambda message, *args, **kwargs: f"Note: {message}\n"
+    warnings.formatwarning = _note
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # Windows pipes lack most letters
     try:
         app()
     except (pocketrl.PocketError, OSError) as error:

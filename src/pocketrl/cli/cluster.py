@@ -100,6 +100,7 @@ def run(
                     tries=tries, silence=silence,
                 )  # fmt: skip
                 with executor, counting("jobs") as tally:
+                    tally.invite(listen, tls)
                     tally.show(earlier, len(commands))
                     for finished in batch.run(executor, timeout):
                         if not quiet:
@@ -197,6 +198,18 @@ class Tally:
         if self.bar.disable and (line := done * PLAIN_LINES // total) != self.printed:
             self.printed, seconds = line, time.monotonic() - self.started
             typer.echo(f"{done:,} of {total:,} {self.what}, {seconds:.0f} s", err=True)
+
+    def invite(self, listen: str | None, tls: Path | None) -> None:
+        """Say how devices join, since nothing else happens until one does."""
+        from pocketrl.cluster.network import endpoint
+
+        if listen:
+            where = endpoint(listen, tls)
+            host = "THIS_MACHINE" if where.everywhere else where.host
+            address = where._replace(host=host).address.partition("://")[2]
+            certificates = f" --tls {tls}" * bool(tls)
+            line = f"Devices join with: pocketrl dew worker {address}{certificates}\n"
+            self.echo(b"", line.encode())
 
     def echo(self, stdout: bytes, stderr: bytes) -> None:
         """Pass on what a job printed, byte for byte, above the bar."""

@@ -7,7 +7,9 @@ import typer
 
 
 def export(
-    policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.")],
+    policy: Annotated[
+        Path, typer.Argument(metavar="POLICY", help="A policy file or a run folder.")
+    ],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Ends in .onnx or .mlmodel.")],
 ) -> None:
     """Write a policy as ONNX or Core ML, with its scaling and encoding."""

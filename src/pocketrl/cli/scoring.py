@@ -15,8 +15,8 @@ def evaluate(
         list[str],
         typer.Argument(
             metavar="POLICY...",
-            help="A policy file, pretrained, or a baseline: random, constant, perturb, and for "
-            "dew rr, w-rr, w-rand, bpa, e-seas, greedy.",
+            help="A policy file, a run folder, my_module:function, pretrained, or a baseline: "
+            "random, constant, perturb, and for dew rr, w-rr, w-rand, bpa, e-seas, greedy.",
         ),
     ],
     episodes: Annotated[int, typer.Option(help="Episodes for each policy.")] = 100,

@@ -9,7 +9,8 @@ World = Annotated[
     str,
     typer.Argument(
         metavar="WORLD",
-        help="A built-in world, a dew scenario file, or a Gymnasium id such as my_module:MyEnv-v0.",
+        help="A built-in world, a dew scenario file, a Gymnasium id, or your own environment by "
+        "its id or its class, as my_module:MyEnv-v0.",
     ),
 ]
 Options = Annotated[

@@ -36,6 +36,7 @@ def sweep(
         from pocketrl.sweep import run
 
     with counting("runs") as tally:
+        tally.invite(listen, tls)
         result = run(
             file, out, progress=tally.show, cluster=cluster, listen=listen, tls=tls, cores=cores,
             wait=wait, tries=tries,

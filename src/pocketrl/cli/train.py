@@ -1,8 +1,11 @@
 """`pocketrl train`."""
 
 import shlex
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,23 +63,51 @@ def train(
                 callback=callback,
             )  # fmt: skip
     except Interrupted as stop:
-        again = shlex.join(["pocketrl", "train", world, "--out", str(stop.folder), "--resume"])
+        again = _typed("pocketrl", "train", world, "--out", str(stop.folder), "--resume")
         typer.echo(f"Stopped. The best policy so far is {stop.policy}", err=True)
         typer.echo(f"Continue with: {again}", err=True)
         raise typer.Exit(130) from None
-    for run in result if isinstance(result, list) else [result]:
-        missed = until is not None and run.stopped_by != "until"
-        outcome = (
-            "" if until is None else f" It {'did not reach' if missed else 'reached'} {until:g}."
-        )
-        outcome += " It stopped early, having won." * (run.stopped_by == "won")
-        outcome += f"\n{run.where}" * bool(run.where)
-        typer.echo(
-            f"\n{run.scores}\n\nTrained for {run.steps:,} steps in {run.seconds:.1f} s.{outcome}"
-        )
-        typer.echo(f"Policy: {run.folder / 'policy.npz'}\nReport: {run.folder / 'report.html'}")
-    if isinstance(result, list):
-        typer.echo(f"\nOver all seeds: {result[0].folder.parent / 'summary.html'}")
+    typer.echo(_of_seeds(result, until) if isinstance(result, list) else _of_one(result, until))
+
+
+def _typed(*words: str) -> str:
+    """Return a command as this system's shell wants it."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def _outcome(run: Any, until: float | None) -> str:
+    text = f"Trained for {run.steps:,} steps in {run.seconds:.1f} s."
+    if until is not None:
+        text += f" It {'reached' if run.stopped_by == 'until' else 'did not reach'} {until:g}."
+    return text + " It stopped early, having won." * (run.stopped_by == "won")
+
+
+def _of_one(run: Any, until: float | None) -> str:
+    files = f"Policy: {run.folder / 'policy.npz'}", f"Report: {run.folder / 'report.html'}"
+    return "\n".join(
+        [f"\n{run.scores}\n", _outcome(run, until), *filter(None, [run.where]), *files]
+    )
+
+
+def _of_seeds(runs: list[Any], until: float | None) -> str:
+    """Put all seeds in one table: they met the same episodes, and so the same baselines."""
+    import numpy as np
+
+    from pocketrl.evaluation.intervals import Estimate
+
+    first = runs[0]
+    own = [replace(run.scores[0], policy=run.folder.name) for run in runs]
+    scores = replace(first.scores, scores=(*own, *first.scores.scores[1:]))
+    name, label, scale, digits = scores.shown()[0]
+    overall = Estimate.of(np.array([score[name] for score in own])).text(scale, digits)
+    return "\n".join([
+        f"\n{scores}\n",
+        *(f"{run.folder.name}: {_outcome(run, until)}" for run in runs),
+        *filter(None, [first.where]),
+        f"Over the seeds: {label} {overall}.",
+        f"Policies: {first.folder.parent / 'seed-*' / 'policy.npz'}",
+        f"Report: {first.folder.parent / 'summary.html'}",
+    ])  # fmt: skip
 
 
 def _status(progress: Any) -> str:

@@ -40,9 +40,8 @@ async def connected(
         where = network.endpoint(cluster or listen or "", tls)
         if listen:
             scheduler = await stack.enter_async_context(await network.open_scheduler(where))
-            everywhere = where.host in ("0.0.0.0", "::")
             where = where._replace(
-                host="localhost" if everywhere else where.host, port=scheduler.port
+                host="localhost" if where.everywhere else where.host, port=scheduler.port
             )
             if cores:
                 await stack.enter_async_context(

@@ -44,6 +44,11 @@ class Endpoint(NamedTuple):
     def address(self) -> str:
         return f"{self.protocol}://{unparse_host_port(self.host)}:{self.port}"
 
+    @property
+    def everywhere(self) -> bool:
+        """Whether the host stands for all of this machine's addresses."""
+        return self.host in ("0.0.0.0", "::")
+
 
 def endpoint(address: str, tls: Folder | None) -> Endpoint:
     """Read `[tls://]HOST[:PORT]`, and refuse what would leave this machine without TLS."""

@@ -1,14 +1,17 @@
 """Everything that can be scored: policies, baselines and users' own functions."""
 
 import os
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
+from inspect import isfunction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pocketrl.evaluation.names import load_module
 from pocketrl.evaluation.source import Source
 from pocketrl.evaluation.stream import Stream, random_actions
 from pocketrl.policy import Interface, PocketError, Policy
@@ -20,6 +23,7 @@ Act = Callable[[Stream], np.ndarray]  # returns a choice for each copy
 
 GENERAL_BASELINES = ("random", "constant", "perturb")
 PERTURB_CHANCE = 0.3
+FUNCTION = re.compile(r"(.{2,}):(\w+)")  # one letter before the colon is a Windows drive
 LARGE_OBSERVATION = 4096  # numbers, from which it pays to leave finished copies out of a batch
 
 
@@ -52,6 +56,12 @@ def resolve(entrant: PolicyLike, source: Source) -> Actor:
     if name.lower() in GENERAL_BASELINES:
         chance = {"random": 1.0, "constant": 0.0, "perturb": PERTURB_CHANCE}[name.lower()]
         return Actor(name.lower(), source, source.interface, lambda s, rng: _habit(s, rng, chance))
+    if (named := FUNCTION.fullmatch(name)) and not Path(name).exists():
+        module = load_module(named[1], name)
+        functions = [key for key, value in vars(module).items() if isfunction(value)]
+        if not callable(function := getattr(module, named[2], None)):
+            raise unknown(f"function of {named[1]}", named[2], functions)
+        return replace(resolve(function, source), name=name)
     if name.lower() != "pretrained" and not (Path(name).suffix or Path(name).exists()):
         raise unknown("policy", name, ["pretrained", *own, *GENERAL_BASELINES])
     return _policy_actor(name, load_policy(name, source), source)
@@ -60,7 +70,12 @@ def resolve(entrant: PolicyLike, source: Source) -> Actor:
 def load_policy(name: str | os.PathLike[str], source: Source) -> Policy:
     """Load a policy file, a run folder's policy, or the one shipped for this world."""
     if os.fspath(name).lower() != "pretrained":
-        return Policy.load(Path(name) / "policy.npz" if Path(name).is_dir() else name)
+        if seeds := sorted(Path(name).glob("seed-*/policy.npz")):
+            raise PocketError(
+                f"{name} holds a run for each seed. Name one, as {seeds[0].parent}, or all of "
+                f"them: {Path(name) / 'seed-*'}"
+            )
+        return Policy.load(name)
     for stem in (source.name, source.interface.name) if source.rules else ():
         shipped = files("pocketrl.worlds") / "pretrained" / f"{Path(stem).name}.npz"
         if shipped.is_file():

@@ -28,5 +28,5 @@ class Estimate(NamedTuple):
     def text(self, scale: float = 1.0, digits: int = 2, sign: str = "") -> str:
         if math.isnan(self.mean):
             return "-"
-        mean, margin = f"{self.mean * scale:{sign}.{digits}f}", self.margin * abs(scale)
+        mean, margin = f"{self.mean * scale:{sign}z.{digits}f}", self.margin * abs(scale)
         return mean if not margin > 0 else f"{mean} ± {margin:.{digits}f}"

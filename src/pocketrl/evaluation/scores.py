@@ -15,6 +15,7 @@ from pocketrl.worlds.contract import Table
 
 MAX_EPISODES = 1_000_000
 MAX_DIGITS = 9
+HOUR = 3600
 WIN_RATE = Metric("win_rate", "wins %", 100, 1)
 
 
@@ -76,11 +77,11 @@ class Comparison:
             shown.insert(0, Metric("return", "return", digits=self._digits()))
         if all("win_rate" in score.episodes for score in self):
             shown.append(WIN_RATE)
-        return shown
+        return [self._legible(metric) for metric in shown]
 
     def table(self) -> list[list[str]]:
         """Return a header and one row for each policy."""
-        shown = [self._legible(metric) for metric in self.shown()]
+        shown = self.shown()
         rows = [["policy", *(metric.label for metric in shown)]]
         for score in self:
             cells = [score.estimate(each.name).text(each.scale, each.digits) for each in shown]
@@ -113,9 +114,12 @@ class Comparison:
         )
 
     def _legible(self, metric: Metric) -> Metric:
-        """Add digits to a column whose figures are all small, such as seconds shown in hours."""
+        """Give a column whose figures are all small more digits, or seconds in place of hours."""
         sizes = [abs(score[metric.name] * metric.scale) for score in self]
         largest = max((size for size in sizes if 0 < size < math.inf), default=1.0)
+        if largest < 0.1 and metric.label.endswith(" h"):
+            label = f"{metric.label.removesuffix(' h')} s"
+            return self._legible(metric._replace(label=label, scale=metric.scale * HOUR, digits=2))
         needed = min(2 - math.floor(math.log10(largest)), MAX_DIGITS)
         return metric._replace(digits=needed) if largest < 0.1 else metric
 

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import cached_property, partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +18,10 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from pocketrl.evaluation.copies import Copies
+from pocketrl.evaluation.names import find_world
 from pocketrl.evaluation.spaces import as_set, describe, needs_flattening
 from pocketrl.evaluation.stream import Stream, random_actions
 from pocketrl.policy import Interface, PocketError, Policy
-from pocketrl.policy.errors import unknown
 from pocketrl.worlds import WORLDS, World
 from pocketrl.worlds.catalog import Maker
 from pocketrl.worlds.threads import cores
@@ -30,7 +29,8 @@ from pocketrl.worlds.threads import cores
 WorldLike = str | os.PathLike[str] | Callable[..., Any]
 
 SCENARIO_SUFFIXES = (".toml", ".cnf")
-PROBE_STEPS, PROBE_SECONDS = 30, 0.05
+CPU_TICK = 1 / 64 if sys.platform == "win32" else 0.0  # by which its CPU clock advances
+PROBE_STEPS, PROBE_SECONDS = 30, 0.05 + 10 * CPU_TICK
 SECONDS_PER_PROCESS = 500e-6  # of stepping in each batch; less does not pay for the pipe
 STREAM_SECONDS = 15e-6  # what the probe's own bookkeeping adds to a step
 MAX_PROCESSES = 32
@@ -55,9 +55,9 @@ class Source:
             return
         self.name = os.fspath(world)
         if Path(self.name).suffix.lower() in SCENARIO_SUFFIXES:
-            self.spec, self._arguments = _find("pocketrl/dew-v0"), {"scenario": self.name}
+            self.spec, self._arguments = find_world("pocketrl/dew-v0"), {"scenario": self.name}
         else:
-            self.spec = _find(self.name)
+            self.spec = find_world(self.name)
             if self.spec.namespace == "pocketrl" and self.spec.name in WORLDS:
                 self.name = self.spec.name
 
@@ -169,24 +169,6 @@ class Source:
         return worth
 
 
-def _find(name: str) -> EnvSpec:
-    module, _, env_id = name.rpartition(":")
-    if module:
-        if str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))
-        try:
-            import_module(module)
-        except (ModuleNotFoundError, TypeError) as error:
-            raise PocketError(f"Cannot load {name} from {Path.cwd()}: {error}.") from error
-    if not module and name.lower() in WORLDS and name not in gymnasium.registry:
-        env_id = f"pocketrl/{name.lower()}-v0"
-    if env_id not in gymnasium.registry:
-        outside = (known for known in gymnasium.registry if not known.startswith("pocketrl/"))
-        mistake = unknown("world", env_id, [*WORLDS, *outside])
-        raise PocketError(f"{mistake} `pocketrl worlds` lists the built-in ones.")
-    return gymnasium.registry[env_id]
-
-
 def _make_readable(make: Callable[[], Any]) -> Any:
     env = make()
     if isinstance(env, VectorEnv):
@@ -208,4 +190,6 @@ def _time_a_step(env: gymnasium.Env, interface: Interface) -> tuple[float, float
         stream.step(actions)
         times.append((time.perf_counter() - wall, time.thread_time() - cpu))
     wall, cpu = np.median(times[1:], axis=0)
+    if CPU_TICK:  # most steps then seem to take no CPU, as if they only waited
+        cpu = (sum(each for _, each in times) + CPU_TICK) / len(times[1:])
     return max(wall - STREAM_SECONDS, 0.0), cpu

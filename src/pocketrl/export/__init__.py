@@ -6,6 +6,8 @@ from pathlib import Path
 from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.errors import needs_extra
 
+__all__ = ["export"]
+
 
 def export(policy: Policy, file: str | os.PathLike[str]) -> None:
     """Write `policy` in the format that the file's ending names: `.onnx` or `.mlmodel`."""
