@@ -2,37 +2,50 @@
 
 python benchmarks/gpu.py [PART...] [--minutes 9] [--out runs/gpu]
 
-Needs the `dev` extra and, on a card, `gpu` and `peers`. No job starts that might outlast --minutes,
-and finished jobs are kept: repeat the command until none is left. With no card, it runs the checks
-that need none. Each job is a process of its own, since JAX and PyTorch each claim the card.
+Needs the `dev` extra and, on a card, `gpu` and `peers`. There, no job starts that might outlast
+--minutes, and finished jobs are kept: repeat the command until none is left. Each job is a process
+of its own, since JAX and PyTorch each claim the card.
+
+With no card it runs to the end: the checks that need none, and then a dry run of each kind of
+benchmark, at a tiny size and on stand-ins. A dry run records only that it ran.
 """
 
 import argparse
+import importlib.util
 import json
+import math
 import os
 import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 from thesis import PIXELS, RIVALS, THESIS, markdown, measure
 
 ROOT = Path(__file__).parents[1]
 ENTRANTS = Path(__file__).with_name("gpu_entrants.py")
 LEVELS = (*THESIS, "battery", "notifications", "corridor", "maze", "cartpole")
-# For each check: whether it needs a card, and its tests.
+# For each check: whether it needs a card, or needs there to be none, and its tests.
 CHECKS = {
-    "ptx": (False, "test_kernels.py"),
-    "conformance": (False, "test_runner.py"),
-    "trainers": (False, "test_resident.py", "test_asking.py"),
+    "ptx": (None, "test_kernels.py"),
+    "conformance": (None, "test_runner.py::test_the_gpu_runner_conforms"),
+    "launching": (False, "test_runner.py::test_numba_cuda_launches_on_a_mock_driver"),
+    "trainers": (None, "test_resident.py", "test_guided.py", "test_fed.py", "test_asking.py"),
     "agreement": (True, "test_card.py"),
 }
+ALGORITHMS = ("ppo", "a2c", "dqn")
+PEERS = {"rejax": "rejax", "sb3": "stable_baselines3"}
 RACES = {"features": "rejax", "pixels": "sb3"}
 TRAINING_SECONDS = 20  # for each level and algorithm of the thesis's table
 # The seconds that a job of each part is allowed for.
 PARTS = {"checks": 300, "worlds": 60, "ppo": 120, "thesis": TRAINING_SECONDS + 70}
+STAND_INS = os.pathsep.join([str(ROOT / "tests" / "gpu" / "dry"), str(ROOT)])  # a PYTHONPATH
+DRY_TRAINING = ("--set", "envs=8", "--set", "search=0", "--set", "report_episodes=2")
+DRY_TRAINING += ("--option", "obs_size=36", "--steps", "256")
 
 
 def launch(*arguments):
@@ -51,31 +64,47 @@ def check(name):
     counts = [line for line in done.stdout.splitlines() if " passed" in line]
     if done.returncode or not counts:
         return {"failed": (done.stdout + done.stderr)[-4000:]}
-    return {"tests": counts[0]}  # for conformance, that of the suite within
+    return {"tests": counts[0]}  # for those of test_runner.py, that of the suite within
 
 
-def train(algo, level, out):
+def train(algo, level, out, *extra):
     arguments = (*PIXELS, "--algo", algo, "--set", "device=gpu", "--set", "network=nature")
-    arguments += ("--minutes", str(TRAINING_SECONDS / 60), "--set", "checks=2")
+    arguments += ("--minutes", str(TRAINING_SECONDS / 60), "--set", "checks=2", *extra)
     try:
         return measure(level, 1, arguments, out / algo / level)
     except subprocess.CalledProcessError as error:
         return {"failed": error.stderr.decode()[-2000:]}
 
 
+def dry(function, *arguments):
+    """Run a benchmark on the stand-ins, and keep none of its figures."""
+    if arguments[0] in PEERS and not importlib.util.find_spec(PEERS[arguments[0]]):
+        return {"skipped": "needs the peers extra"}
+    changes = {"PYTHONPATH": STAND_INS, "POCKETRL_DRY_RUN": "1"}
+    changes["NUMBA_ENABLE_CUDASIM"] = str(int(arguments[0] == "world"))
+    with patch.dict(os.environ, changes), tempfile.TemporaryDirectory() as out:
+        scratch = (Path(out), *DRY_TRAINING) if function is train else ()
+        result = function(*arguments, *scratch)
+    return result if "failed" in result else {"tests": "ran on stand-ins"}
+
+
 def jobs(card, out):
     """Yield each job's name, function and arguments, the most telling first."""
     for name, (needs_card, *_) in CHECKS.items():
-        if card or not needs_card:
+        if needs_card in (None, bool(card)):
             yield f"checks {name}", check, (name,)
-    if not card:
-        return
     for task, peer in RACES.items():
         for entrant in ("pocketrl", peer):
-            yield f"ppo {task} {entrant}", launch, (entrant, task)
+            job = launch, (entrant, task)
+            yield f"ppo {task} {entrant}", *(job if card else (dry, (launch, entrant, task)))
+    if not card:
+        yield "worlds corridor", dry, (launch, "world", "corridor")
+        for algo in ALGORITHMS:
+            yield f"thesis {algo} zombie-1", dry, (train, algo, "zombie-1")
+        return
     for level in LEVELS:
         yield f"worlds {level}", launch, ("world", level)
-    for algo in ("ppo", "a2c", "dqn"):
+    for algo in ALGORITHMS:
         for level in THESIS:
             yield f"thesis {algo} {level}", train, (algo, level, out)
 
@@ -86,10 +115,16 @@ def verdict(figure, target, unit):
 
 def report(card, results):
     """Yield the lines of figures.md."""
-    done = {name: result for name, result in results.items() if "failed" not in result}
-    rows = [["What", "Measured", "Target", ""]]
-    rows += [[name, done[name]["tests"], "all pass", "met"] for name in done if "checks" in name]
-    rows += [[name, "see figures.json", "", "FAILED"] for name in results if name not in done]
+    rows, done = [["What", "Measured", "Target", ""]], {}
+    for name, result in results.items():
+        if "failed" in result:
+            rows.append([name, "see figures.json", "", "FAILED"])
+        elif "skipped" in result:
+            rows.append([name, result["skipped"], "", "skipped"])
+        elif "tests" in result:
+            rows.append([name, result["tests"], "", "passed"])
+        else:
+            done[name] = result
     worlds = [done[name] for level in LEVELS if (name := f"worlds {level}") in done]
     for view, target in (("features", 300), ("grayscale", 5)) if worlds else ():
         median = statistics.median(rates[view] for rates in worlds) / 1e6
@@ -104,7 +139,7 @@ def report(card, results):
         if ours and theirs:
             against = f"against {RACES[task]}'s {theirs['rate'] / scale:,.1f}{unit}"
             rows.append([against, *verdict(ours["rate"] / theirs["rate"], lead, "x")])
-    yield from (f"# {card or 'No GPU: only the checks that need none'}", "", *markdown(rows))
+    yield from (f"# {card or 'No GPU: checks and dry runs only'}", "", *markdown(rows))
 
     rows = [["Level", *(f"Thesis: {name}" for name in RIVALS), *RIVALS[1:]]]
     for level, theirs in THESIS.items():
@@ -129,12 +164,13 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join([*PARTS, *CHECKS]))
-    parser.add_argument("--minutes", type=float, default=9)
+    parser.add_argument("--minutes", type=float, help="9 on a card, and no limit without one")
     parser.add_argument("--out", type=Path, default=Path("runs/gpu"))
     given = parser.parse_args()
     if strangers := set(given.parts) - {*PARTS, *CHECKS}:
         parser.error(f"no such part: {', '.join(sorted(strangers))}")
-    card, deadline = find_card(), time.monotonic() + 60 * given.minutes
+    card = find_card()
+    deadline = time.monotonic() + 60 * (given.minutes or (9 if card else math.inf))
     given.out.mkdir(parents=True, exist_ok=True)
     record = given.out / "figures.json"
     by_card = json.loads(record.read_text()) if record.exists() else {}
@@ -142,7 +178,7 @@ def main():
     for name, function, arguments in jobs(card, given.out / (card or "cpu")):
         part, subject, *_ = name.split()
         wanted = part in (given.parts or PARTS) or (part == "checks" and subject in given.parts)
-        if not wanted or (name in results and "failed" not in results[name]):
+        if not wanted or (name in results and not results[name].keys() & {"failed", "skipped"}):
             continue
         if time.monotonic() + PARTS[part] > deadline:
             left += 1

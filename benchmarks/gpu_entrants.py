@@ -1,6 +1,7 @@
 """One measurement on a card, for `gpu.py`: `world LEVEL`, or ENTRANT and `features` or `pixels`."""
 
 import json
+import os
 import sys
 
 import gymnasium
@@ -12,6 +13,10 @@ ACTION_SETS = 16  # drawn beforehand, and taken in turn
 # Equal settings for each pair of entrants, in our words.
 FEATURES = {"envs": 65_536, "horizon": 32, "epochs": 1, "minibatches": 8, "hidden": [64, 64]}
 PIXELS = {"envs": 1024, "horizon": 32, "epochs": 1, "minibatches": 8}
+DRY = bool(os.environ.get("POCKETRL_DRY_RUN"))
+if DRY:
+    COPIES = dict.fromkeys(COPIES, 2)
+    FEATURES["envs"], PIXELS["envs"] = 8, 2
 
 
 def world_rates(level):
@@ -62,7 +67,7 @@ def sb3_speed(task):
     keywords = {"n_steps": PIXELS["horizon"], "n_epochs": PIXELS["epochs"], "batch_size": batch}
     import torch
 
-    if not torch.cuda.is_available():  # Stable-Baselines3 would quietly take the CPU
+    if not (DRY or torch.cuda.is_available()):  # Stable-Baselines3 would quietly take the CPU
         sys.exit("This PyTorch cannot use the card. Install its CUDA build.")
     return baselines_speed("sb3", task, 0, (PIXELS, keywords))
 

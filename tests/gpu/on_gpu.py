@@ -5,7 +5,9 @@ copy, and each thread calls the CPU's build of the world: in plain Python, a wor
 would follow NumPy's rules rather than Numba's. test_kernels.py checks CUDA's own build.
 """
 
+import ctypes
 import functools
+import math
 import threading
 from types import SimpleNamespace
 
@@ -41,14 +43,17 @@ def simulate():
     launcher.signature = lambda arrays: ()
     launcher.compile_kernel = lambda source, types: cuda.jit(source)
     fake = cuda.devicearray.FakeCUDAArray
-    fake.__cuda_array_interface__ = property(lambda self: {"data": (self._ary, False)})
+    fake.__cuda_array_interface__ = property(lambda self: {"data": (self._ary.ctypes.data, False)})
     cuda.as_cuda_array = lambda array: array
-    cuda.from_cuda_array_interface = lambda layout: fake(
-        np.ndarray(layout["shape"], layout["typestr"], layout["data"][0])
-    )
+    cuda.from_cuda_array_interface = lambda layout: fake(_at(**layout))
     cuda.current_context = lambda: SimpleNamespace(
         get_memory_info=lambda: SimpleNamespace(free=1e9)
     )
+
+
+def _at(data, shape, typestr, version):
+    memory = (ctypes.c_char * (math.prod(shape) * typestr.itemsize)).from_address(data[0])
+    return np.ndarray(shape, typestr, memory)
 
 
 def _in_turn(thread):

@@ -75,6 +75,12 @@ class Retargeted:
         self.entry = self.engine.get_function_address(re.search(r"\.entry (\w+)", ptx)[1])
         self.block = ctypes.c_int32.from_address(self.engine.get_global_value_address("block"))
 
+    def run(self, words, first, last):
+        """Run a range of threads, one after another."""
+        call = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(words))(self.entry)
+        for self.block.value in range(first, last):
+            call(*words)
+
     def drive(self, batch):
         """Make `batch` run this code in place of the CPU's own."""
 
@@ -83,9 +89,7 @@ class Retargeted:
             for array in arrays.values():  # as Numba passes an array
                 words += [0, 0, array.size, array.itemsize, array.ctypes.data]
                 words += [*array.shape, *array.strides]
-            call = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(words))(self.entry)
-            for self.block.value in range(first, last):
-                call(*words)
+            self.run(words, first, last)
             return int(batch.out.flags[2].sum())
 
         batch.threads, batch._run = 1, run

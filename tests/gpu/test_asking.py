@@ -1,5 +1,6 @@
 """Asking for a GPU: one that is not there, one that is too small, and not asking at all."""
 
+import json
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 import pocketrl
 from pocketrl import PocketError
 from pocketrl.evaluation.source import Source
+from pocketrl.training.gpu.choosing import faster_device
 from pocketrl.training.gpu.sizing import scaled
 from pocketrl.training.settings import choose_settings
 
@@ -18,6 +20,11 @@ PIXELS = {"obs_type": "grayscale"}
 def sized(world, algo, options=None, **changes):
     source = Source(world, options)
     return scaled(source, algo, choose_settings(source, algo, changes)[1], changes)
+
+
+def chosen(world, algo, options=None, **changes):
+    source = Source(world, options)
+    return faster_device(source, *choose_settings(source, algo, changes))
 
 
 @pytest.mark.usefixtures("no_card")
@@ -50,7 +57,9 @@ def test_defaults_grow_together_but_not_past_a_budget_or_what_the_user_set():
     assert sized("cartpole", "ppo", steps=1_500_000).envs == 4 * 32
     assert sized("cartpole", "ppo", envs=100).steps == 300_000
     assert sized("cartpole", "dqn", batch=50).batch == 50
-    assert sized("cartpole", "ppo", search=1000).envs == 32  # its worlds stay on the CPU
+    assert sized("CartPole-v1", "ppo").envs == 32  # its worlds stay on the CPU
+    arcade = sized("zombie-1", "ppo")
+    assert (arcade.envs, arcade.patience, arcade.search) == (32 * 512, 32 * 4 * 10**6, 10**7)
 
 
 @pytest.mark.usefixtures("any_card")
@@ -75,3 +84,58 @@ def test_a_run_too_large_for_the_card_names_the_setting_to_change(tmp_path, algo
     settings = {"device": "gpu", **changes}
     with pytest.raises(PocketError, match=advice):
         pocketrl.train("cartpole", algo, settings=settings, options=PIXELS, out=tmp_path)
+
+
+@pytest.mark.usefixtures("any_card")
+@pytest.mark.parametrize(
+    "world, algo, options, changes, device",
+    [
+        ("cartpole", "ppo", None, {}, "cpu"),
+        ("cartpole", "ppo", None, {"steps": 10**9}, "cpu"),  # long, but a step is too little work
+        ("cartpole", "ppo", None, {"steps": 10**9, "envs": 4096}, "gpu"),
+        ("corridor", "ppo", PIXELS, {"steps": 10**6}, "gpu"),
+        ("corridor", "ppo", PIXELS, {"steps": 10_000}, "cpu"),  # over before it has compiled
+        ("corridor", "dqn", PIXELS, {"steps": 10**6, "replay": 10**8}, "cpu"),  # too large
+        ("CartPole-v1", "dqn", None, {}, "cpu"),
+        ("CartPole-v1", "dqn", None, {"hidden": [1024, 1024]}, "gpu"),
+        ("dew-25", "es", None, {}, "cpu"),
+    ],
+)
+def test_auto_takes_a_card_for_runs_with_enough_work(world, algo, options, changes, device):
+    assert chosen(world, algo, options, **changes) == device
+
+
+@pytest.mark.usefixtures("no_card")
+def test_auto_does_without_a_card():
+    assert chosen("corridor", "ppo", PIXELS, steps=10**6) == "cpu"
+
+
+@pytest.mark.usefixtures("any_card")
+def test_a_run_records_and_says_what_auto_chose(train, monkeypatch):
+    def recorded(run):
+        return json.loads((run.folder / "settings.json").read_text())["settings"]["device"]
+
+    small = train("corridor", steps=100, settings={"device": "auto"})
+    assert (recorded(small), small.where) == ("cpu", "")
+    monkeypatch.setattr("pocketrl.training.gpu.choosing.work", lambda *_: 1e12)
+    large = train("corridor", steps=200, settings={"device": "auto"}, out=small.folder, resume=True)
+    assert recorded(large) == "gpu" and "on the GPU" in large.where
+
+
+@pytest.mark.usefixtures("no_card")
+@pytest.mark.parametrize("start", ["fail()", "register('taken', fail, fail_quietly=False)"])
+def test_a_plugin_that_fails_is_heard_only_in_the_error_and_leaves_the_cpu(tmp_path, start):
+    (tmp_path / "jax_plugins").mkdir()
+    (tmp_path / "jax_plugins" / "lost.py").write_text(
+        "from jax.extend.backend import register_backend_factory as register\n"
+        "def fail(): raise RuntimeError('out of order')\n"
+        f"def initialize(): {start}"
+    )
+    program = (
+        "import jax, shutil; from pocketrl.training.gpu.card import find_card\n"
+        "shutil.which = str\n"
+        "try: find_card()\n"
+        "except Exception as error: print(error, jax.default_backend())"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert b"JAX said: " in done.stdout and done.stdout.split()[-1] == b"cpu" and not done.stderr

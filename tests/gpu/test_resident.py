@@ -17,7 +17,6 @@ from pocketrl.training.learner import Task
 from pocketrl.training.settings import build_settings
 from tests.gpu.levels import FULL_SWEEP
 from tests.gpu.stay_or_cash import CASH, LOSE, NAME, STAY
-from tests.toys import Shortest
 
 pytestmark = pytest.mark.usefixtures("any_card")
 GPU = {"device": "gpu"}
@@ -44,8 +43,9 @@ def test_ppo_solves_cartpole(tmp_path):
 
 def test_pixels_train_into_a_policy_that_numpy_runs(train):
     settings = {**GPU, "stack": 2, "check_episodes": 2, "report_episodes": 2}
+    settings |= {"envs": 32, "learning_rate": 0.003, "entropy": 0.05}
     options = {"obs_type": "grayscale", "obs_size": 16}
-    run = train("corridor", steps=3000, settings=settings, options=options)
+    run = train("corridor", steps=12_000, settings=settings, options=options)
 
     policy = pocketrl.Policy.load(run.folder / "policy.npz")
     assert type(policy.layers[1]) is Conv
@@ -111,12 +111,6 @@ def test_a_run_resumes_exactly_and_moves_between_devices(train, algo):
     for steps, device in ((2048, "cpu"), (3072, "gpu")):
         moved = run(steps, device, out=stopped.folder, resume=True)
         assert (moved.steps, bool(moved.where)) == (steps, device == "gpu")
-
-
-def test_an_outside_environment_steps_on_the_cpu_and_the_run_says_so(train):
-    run = train(Shortest, steps=2000, settings={**GPU, "network": "per-device"})
-    assert run.scores["policy"]["return"] > 0.8
-    assert "stepped on the CPU, as Shortest has no GPU kernel" in run.where
 
 
 def test_a_reading_that_is_not_finite_stops_the_run(train, monkeypatch):

@@ -1,5 +1,6 @@
 """The search, starts along its route, the bonus and distillation."""
 
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -9,8 +10,10 @@ import pocketrl
 from pocketrl import PocketError
 from pocketrl.evaluation.source import Source
 from pocketrl.evaluation.stream import Stream, random_actions
+from pocketrl.policy.archive import write_archive
 from pocketrl.training.backward import SPARE_STEPS, BackwardStarts
 from pocketrl.training.bonus import CountBonus
+from pocketrl.training.folder import Folder
 from pocketrl.training.guide import Guide
 from pocketrl.training.search import Search
 from pocketrl.training.settings import PPOSettings, choose_settings
@@ -175,6 +178,21 @@ def test_a_killed_distillation_resumes_bit_for_bit(distil, tmp_path):
     with pytest.raises(Killed):
         distil("cut", 3000, settings, callback=kill_after(1500))
     resumed = pocketrl.train(WORLD, out=tmp_path / "cut", resume=True)
+    np.testing.assert_equal(final_state(resumed.folder), final_state(whole.folder))
+
+
+def test_a_distillation_packs_its_frames_and_still_reads_them_unpacked(distil, tmp_path):
+    settings = PUPIL | {"stop_wins": 0, "checks": 1}
+    whole = distil("whole", 2000, settings)
+    folder = Folder(distil("old", 2000, settings, callback=lambda progress: False).folder)
+    header, arrays = folder.read_checkpoint()
+    packed = arrays.pop("packed_frames")
+    frames = np.frombuffer(zlib.decompress(packed), np.uint8).reshape(-1, 20, 20)
+    assert packed.size < frames.size / 10
+    write_archive(folder.checkpoint, header | {"version": 1}, arrays | {"replay.frames": frames})
+
+    resumed = pocketrl.train(WORLD, out=folder.path, resume=True)
+
     np.testing.assert_equal(final_state(resumed.folder), final_state(whole.folder))
 
 

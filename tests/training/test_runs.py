@@ -86,6 +86,15 @@ def test_no_run_overwrites_another(train, tmp_path, monkeypatch):
     assert (first.folder / "policy.npz").read_bytes() == before
 
 
+def test_settings_edited_since_the_checkpoint_are_refused(train):
+    folder = train("corridor", steps=100).folder
+    plan = json.loads((folder / "settings.json").read_text())
+    plan["settings"]["hidden"] = [8]
+    (folder / "settings.json").write_text(json.dumps(plan))
+    with pytest.raises(PocketError, match=r"was edited: the checkpoint has hidden \[16\]"):
+        pocketrl.train("corridor", steps=300, out=folder, resume=True)
+
+
 def test_a_run_records_its_settings_and_versions(train):
     recorded = json.loads((train(Echo, steps=200, seed=5).folder / "settings.json").read_text())
     assert (recorded["seed"], recorded["settings"]["envs"]) == (5, 8)

@@ -14,7 +14,7 @@ from pocketrl.evaluation.source import Source, WorldLike
 from pocketrl.policy import PocketError, Policy
 from pocketrl.training.folder import Folder, Row, latest_folder, new_folder
 from pocketrl.training.plan import Plan, as_stored
-from pocketrl.training.settings import build_settings, choose_settings
+from pocketrl.training.settings import Settings, build_settings, choose_settings
 
 if TYPE_CHECKING:
     from pocketrl.training.session import Callback
@@ -95,6 +95,7 @@ def train(
         first = Folder(started[0] if started else path)
         plan = _resumed(first, source, algo, seed, changes, budget)
         source = source.with_options(plan.options)
+        plan = replace(plan, settings=_placed(source, plan.algo, plan.settings))
         start = Policy.load(first.start) if plan.started_from else None
         if started or seeds:
             if not started:
@@ -117,6 +118,7 @@ def train(
             source = source.suiting(start)
             algo = algo or _trainer_of(start)
         algo, chosen = choose_settings(source, algo, changes)
+        chosen = _placed(source, algo, chosen)
         if chosen.device == "gpu":
             from pocketrl.training.gpu.sizing import scaled
 
@@ -159,6 +161,15 @@ def train(
     if seeds and path:
         report_runs([run.folder for run in runs], path)
     return runs if seeds else runs[0]
+
+
+def _placed(source: Source, algo: str, settings: Settings) -> Settings:
+    """Settle `device=auto`, so that a run's folder records where it trained."""
+    if settings.device != "auto":
+        return settings
+    from pocketrl.training.gpu.choosing import faster_device
+
+    return replace(settings, device=faster_device(source, algo, settings))
 
 
 def _require_compiled(source: Source) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pocketrl.evaluation.episodes import TRAINING_SEEDS
 from pocketrl.evaluation.stream import Ended, Step, Stream
+from pocketrl.policy.fields import Array
 from pocketrl.training.search import Route, wins
 
 WINDOWS, NARROWEST = 16, 8  # the window is this share of the route, and at least so many steps
@@ -60,15 +61,32 @@ class BackwardStarts:
                 for theirs, ours in zip(ended, parts, strict=False)
             )  # type: ignore[assignment]
         ended, rewards = Ended(*parts, {}), step.rewards.copy()  # restoring overwrites them
-        self._judge(self.starts[ended.rows], ended.returns, won)
+        starts = self.starts[ended.rows]
+        tried, passed = self.judge(self.front, starts, self.route.to_earn, ended.returns, won)
+        self.tally(int(tried.sum()), int(passed.sum()))
         self._restart(ended.rows, len(cut))
         return Step(rewards, ended, None, ended.rows)
 
-    def _judge(self, starts: np.ndarray, returns: np.ndarray, won: np.ndarray) -> None:
-        inside = (starts >= self.front) & (starts < self.front + self.width)
-        earned = returns >= self.route.to_earn[starts] - self.tolerance
-        self.trials += int(inside.sum())
-        self.successes += int((inside & earned & (won >= self.route.won)).sum())
+    def judge(
+        self, front: Array | int, starts: Array, to_earn: Array, returns: Array, won: Array
+    ) -> tuple[Array, Array]:
+        """Return which episodes began in the window, and which of those succeeded."""
+        inside = (starts >= front) & (starts < front + self.width)
+        earned = returns >= to_earn[starts] - self.tolerance
+        return inside, inside & earned & (won >= self.route.won)
+
+    def draw(self, xp: Any, front: Array | int, kind: Array, place: Array) -> tuple[Array, Array]:
+        """Turn two uniform numbers for each episode into its start, and the steps it may take."""
+        rest, windowed = self.length - front, kind < FROM_WINDOW * (front > 0)
+        span = xp.where(windowed, xp.minimum(self.width, rest), rest)
+        starts = (front + place * span).astype(int)
+        starts *= kind <= 1 - FROM_BEGINNING * (front == 0)
+        return starts, 2 * (self.length - starts) + SPARE_STEPS
+
+    def tally(self, trials: int, successes: int) -> None:
+        """Count judged episodes, and move the window back if it is time."""
+        self.trials += trials
+        self.successes += successes
         passed = self.successes >= PASS_MARK * TRIALS
         if passed or self.waited >= self.patience:
             self.front = max(self.front - self.width // 2, 0)
@@ -79,14 +97,8 @@ class BackwardStarts:
     def _restart(self, rows: np.ndarray, unreset: int) -> None:
         """Draw new starts. The world has reset all of `rows` but the last `unreset`."""
         stream, rng, count = self.stream, self.rng, len(rows)
-        kind, place = rng.random((2, count))
-        rest = self.length - self.front
-        window = FROM_WINDOW if self.front else 0
-        starts = self.front + (place * np.where(kind < window, min(self.width, rest), rest))
-        starts = starts.astype(np.int64)
-        if not self.front:
-            starts[kind > 1 - FROM_BEGINNING] = 0
-        self.starts[rows], self.left[rows] = starts, 2 * (self.length - starts) + SPARE_STEPS
+        starts, self.left[rows] = self.draw(np, self.front, *rng.random((2, count)))
+        self.starts[rows] = starts
         # The world's own beginning may vary from episode to episode, so it is kept where it can be.
         moved = (starts > 0) | (np.arange(count) >= count - unreset)
         if moved.any():

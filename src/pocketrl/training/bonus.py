@@ -1,8 +1,11 @@
 """A reward for reaching seldom seen states (Tang et al., 2017)."""
 
+from typing import Any
+
 import numpy as np
 
 from pocketrl.evaluation.stream import Step, Stream
+from pocketrl.policy.fields import Array
 from pocketrl.training.cells import Cells
 
 TABLE_BITS = 20
@@ -18,12 +21,15 @@ class CountBonus:
 
     def __call__(self, step: Step) -> np.ndarray:
         """Count the stream's last step, and return each copy's bonus."""
-        slots = self.cells().view(np.uint64) * GOLDEN >> np.uint64(64 - TABLE_BITS)
+        slots = slots_of(self.cells())
         np.add.at(self.visits, slots, 1)
-        bonus = self.size / np.sqrt(self.visits[slots])
+        bonus = self.pay(np, self.visits[slots])
         if step.fresh is not None:  # a reset brought these here, and no action did
             bonus[step.fresh] = 0
         return bonus
+
+    def pay(self, xp: Any, visits: Array) -> Array:
+        return self.size / xp.sqrt(visits)
 
     def arrays(self) -> dict[str, np.ndarray]:
         slots = np.flatnonzero(self.visits)
@@ -31,3 +37,8 @@ class CountBonus:
 
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
         self.visits[arrays["slots"]], self.cells.ranges = arrays["visits"], arrays["ranges"]
+
+
+def slots_of(cells: Array) -> Array:
+    """Return where in the table each int64 cell is counted."""
+    return cells.view(np.uint64) * GOLDEN >> np.uint64(64 - TABLE_BITS)

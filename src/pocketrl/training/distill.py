@@ -3,6 +3,7 @@
 It is DAgger (Ross et al., 2011): the pupil plays, and learns what its teacher would have done.
 """
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class Distillation(Learner):
     """The teacher looks at a second set of copies, which snapshots keep level with the pupil's."""
 
     replay: Replay
+    replay_kind = Replay
 
     def __init__(self, task: Task) -> None:
         assert isinstance(task.settings, DistillSettings) and task.teacher
@@ -51,7 +53,7 @@ class Distillation(Learner):
         self.replay.begin()
 
     def _open_replay(self) -> None:
-        self.replay = Replay(self.stream, self.settings.replay, n_step=1, gamma=1.0)
+        self.replay = self.replay_kind(self.stream, self.settings.replay, n_step=1, gamma=1.0)
 
     def iterate(self, progress: float) -> dict[str, float]:
         settings, stream, replay = self.settings, self.stream, self.replay
@@ -86,10 +88,15 @@ class Distillation(Learner):
         super().close()
 
     def arrays(self) -> State:
-        return {**named("pupil", self.trained), **self.replay.arrays()}
+        arrays = {**named("pupil", self.trained), **self.replay.arrays()}
+        packed = zlib.compress(arrays.pop("replay.frames").data, zlib.Z_BEST_SPEED)
+        return {**arrays, "packed_frames": np.frombuffer(packed, np.uint8)}
 
     def load_arrays(self, arrays: State) -> None:
         self.trained = unnamed("pupil", Trained, arrays)
         self.stream.reset(range(self.stream.count))  # only to learn the shapes of the slots
         self._open_replay()
+        if "packed_frames" in arrays:  # version 1 kept them as they are
+            like, data = self.replay.slots.frames, zlib.decompress(arrays["packed_frames"].data)
+            arrays["replay.frames"] = np.ndarray(like.shape, like.dtype, bytearray(data))
         self.replay.load_arrays(arrays)

@@ -1,6 +1,7 @@
 """JAX as the trainers use it: cached compilation, one optimiser, and the faster way to act."""
 
-import math
+import functools
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from pocketrl.policy.fields import Array
 from pocketrl.policy.layers import LayerWeights
 from pocketrl.policy.network import Weights
 from pocketrl.training.model import Model
+from pocketrl.training.networks import multiplications
 
 # Below this many multiplications, NumPy has finished before a JAX call pays for itself.
 JAX_MULTIPLICATIONS = 20_000_000
@@ -36,9 +38,36 @@ def enable_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+@functools.cache
+def start_jax() -> str:
+    """Start JAX's backends quietly, and return its last complaint about a GPU, if it had any.
+
+    With the gpu extra and no card, or a card and no extra, JAX would log one in every run.
+    """
+    # A card's memory is then taken as it is needed, which leaves the rest to other runs.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    said = [""]
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            said.append(str(record.exc_info[1]) if record.exc_info else record.getMessage())
+        return record.levelno < logging.WARNING
+
+    logger = logging.getLogger("jax._src.xla_bridge")
+    logger.addFilter(note)
+    try:
+        jax.devices()
+    except RuntimeError as error:  # a card that is full or taken; the CPU has started by then
+        said.append(str(error))
+    finally:
+        logger.removeFilter(note)
+    return said[-1]
+
+
 @contextmanager
 def working_on(card: Any) -> Iterator[None]:
     """Put JAX's work, in every thread, on a card. With None, keep it off any card that JAX has."""
+    start_jax()
     before = jax.config.jax_default_device  # type: ignore[attr-defined]
     if card or jax.default_backend() != "cpu":
         jax.config.update("jax_default_device", card or jax.devices("cpu")[0])
@@ -95,8 +124,7 @@ class Forward:
     def __init__(self, model: Model) -> None:
         self.model = model
         network = model.network
-        shapes = zip(network.weight_shapes(), list(network.shapes())[1:], strict=True)
-        self._cost = sum(w["w"][0] * abs(math.prod(out)) for w, out in shapes if "w" in w)
+        self._cost = multiplications(network)
         self._jitted = jax.jit(
             lambda flat, scaling, x: network(jnp, model.unpack(flat, scaling), x)
         )
@@ -109,6 +137,7 @@ class Forward:
         """A batch whose size is not `recurring` stays in NumPy, since JAX would compile for it."""
         network = self.model.network
         rows = len(observations) * (observations.shape[1] if network.inputs.kind == "set" else 1)
-        if recurring and rows * self._cost > JAX_MULTIPLICATIONS:
+        large = recurring and rows * self._cost > JAX_MULTIPLICATIONS
+        if large or not isinstance(observations, np.ndarray):  # which are then on a card
             return np.asarray(self._jitted(self._flat, self._scaling, observations))
         return network(np, self._weights, observations)

@@ -1,6 +1,7 @@
 """Evolution strategies (Salimans et al., 2017), with mirrored pairs that meet the same episode."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from pocketrl.evaluation.episodes import play_round, step_cap
 from pocketrl.evaluation.stream import Stream
 from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.choice import choose
+from pocketrl.policy.fields import Array
 from pocketrl.policy.network import Weights
 from pocketrl.training.engine import Trained, descend
 from pocketrl.training.learner import Learner, State, Task, named, unnamed
@@ -45,10 +47,8 @@ class EvolutionStrategies(Learner):
         noise = self.rng.standard_normal((stream.count // 2, self.model.size), np.float32)
         mirrored = np.stack([noise, -noise], axis=1).reshape(stream.count, -1)
         population = np.asarray(self.trained.flat) + np.float32(settings.noise) * mirrored
-        weights = self.model.unpack(population, self.scaling.weights)
         stream.reset(self.new_seeds(stream.count, group=2))
-        act = partial(self._act, weights, stream.steps)
-        returns = play_round(stream, act, step_cap(self.task.source))["return"]
+        returns = self._play(population)
         self.recent.extend(returns.tolist())
         self.scaling.update(np.concatenate(self._seen))
         self._seen.clear()
@@ -62,15 +62,24 @@ class EvolutionStrategies(Learner):
         self.require_finite({"a weight": self.trained.flat})
         return {"pair_gap": float(spread)}
 
+    def _play(self, population: np.ndarray) -> np.ndarray:
+        """Return what each member earns in the episode that its copy has just begun."""
+        weights = self.model.unpack(population, self.scaling.weights)
+        act = partial(self._act, weights, self.stream.steps)
+        return play_round(self.stream, act, step_cap(self.task.source))["return"]
+
     def _act(self, weights: Weights, first_step: int, stream: Stream) -> np.ndarray:
         observations = stream.observations
         if (stream.steps - first_step) // stream.count % SAMPLE_EVERY == 0:
             self._seen.append(observations[~stream.over])
+        return self._choose(np, weights, observations, stream.masks)
+
+    def _choose(self, xp: Any, weights: Weights, observations: Array, masks: Array | None) -> Array:
         # A set's rows are already a matrix for each member; a vector needs to become one.
-        is_set = stream.interface.inputs.kind == "set"
-        outputs = self.network(np, weights, observations if is_set else observations[:, None])
-        outputs = outputs.reshape(stream.count, -1)
-        return choose(np, stream.interface.actions, outputs, stream.masks)
+        interface = self.task.interface
+        is_set = interface.inputs.kind == "set"
+        outputs = self.network(xp, weights, observations if is_set else observations[:, None])
+        return choose(xp, interface.actions, outputs.reshape(len(observations), -1), masks)
 
     def policy(self) -> Policy:
         weights = self.model.unpack(np.asarray(self.trained.flat), self.scaling.weights)

@@ -84,11 +84,25 @@ class Folder:
 
     def write_checkpoint(self, state: dict[str, Any], arrays: Mapping[str, Any]) -> None:
         header = {"format": "pocketrl checkpoint", "version": CHECKPOINT_VERSION, **state}
-        write_archive(self.checkpoint, header, arrays)
+        write_archive(self.checkpoint, {**header, "fixed": self._fixed()}, arrays)
 
     def read_checkpoint(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         most = _unpacked_limit(self.checkpoint)
-        return read_archive(self.checkpoint, "checkpoint", CHECKPOINT_VERSION, most)
+        header, arrays = read_archive(self.checkpoint, "checkpoint", CHECKPOINT_VERSION, most)
+        now = self._fixed()
+        for name, was in header.get("fixed", {}).items():
+            if now.get(name, was) != was:
+                raise PocketError(
+                    f"{self.settings} was edited: the checkpoint has {name} {was!r:.60}. Put that "
+                    "back, or start a new run with --from."
+                )
+        return header, arrays
+
+    def _fixed(self) -> dict[str, Any]:
+        """Return the recorded settings that a resumed run may not change."""
+        data = load_json(self.settings)
+        fixed = {"algo": data["algo"], **data["settings"]}
+        return {name: value for name, value in fixed.items() if name not in ("steps", "device")}
 
     def write_metrics(self, rows: Sequence[Row]) -> None:
         """Bring the file up to date with all `rows` so far, unless Excel on Windows holds it."""

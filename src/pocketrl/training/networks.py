@@ -29,6 +29,12 @@ def build_network(interface: Interface, settings: Settings, *, dueling: bool = F
     return network
 
 
+def multiplications(network: Network) -> int:
+    """Return the cost of one observation or, in a set, of one of its rows."""
+    shapes = zip(network.weight_shapes(), list(network.shapes())[1:], strict=True)
+    return sum(w["w"][0] * abs(math.prod(out)) for w, out in shapes if "w" in w)
+
+
 def split_head(network: Network) -> int:
     """Return the index of the last dense layer, where the trunk ends."""
     return max(k for k, layer in enumerate(network.layers) if isinstance(layer, Dense))

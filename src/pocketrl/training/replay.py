@@ -131,8 +131,8 @@ class Replay:
         self.top_priority = self.xp.maximum(self.top_priority, priorities.max())
 
     def arrays(self) -> dict[str, np.ndarray]:
-        slots = {f"replay.{name}": array for name, array in self.slots._asdict().items()}
-        counters = {"top_priority": self.top_priority, "written": self.written}
+        slots = {f"replay.{name}": np.asarray(part) for name, part in self.slots._asdict().items()}
+        counters: dict[str, Any] = {"top_priority": self.top_priority, "written": self.written}
         return {**slots, **counters, "heads": self.heads}
 
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:

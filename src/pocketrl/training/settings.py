@@ -45,7 +45,7 @@ class Settings:
     report_episodes: int = setting(100, 1, 100_000)
     checkpoint_seconds: float = setting(30.0)
     tensorboard: bool = False
-    device: str = setting("cpu", among=("cpu", "gpu"))
+    device: str = setting("cpu", among=("cpu", "gpu", "auto"))
     options: dict[str, Any] = field(default_factory=dict)  # for the world, always
     train_options: dict[str, Any] = field(default_factory=dict)  # only for the copies that learn
     check_options: dict[str, Any] = field(default_factory=dict)  # only when choosing the policy

@@ -70,12 +70,12 @@ class ResidentActorCritic(Resident, ActorCritic):
         def value(observations: Array) -> Array:
             return forward("actor" if self.shared else "critic", observations)[:, -1]
 
-        def act(live: Live, key: Array) -> tuple[Live, Any]:
+        def act(live: Live, keys: Array) -> tuple[Live, Any]:
             outputs = forward("actor", live.observations)
             values = outputs[:, -1] if self.shared else value(live.observations)
-            noisy = outputs[:, :width] + jax.random.gumbel(key, (len(outputs), width))
+            noisy = outputs[:, :width] + jax.random.gumbel(keys[0], (len(outputs), width))
             actions = choose(jnp, self.task.interface.actions, noisy, live.masks)
-            after, moved, log = self.move(live, actions)
+            after, moved, log = self.move(live, actions, keys[1])
             cut, nothing = moved.stopped & ~moved.terminated, jnp.zeros_like(values)
             ahead = jax.lax.cond(cut.any(), value, lambda _: nothing, moved.last_observations)
             step = ValuedRollout(
@@ -84,7 +84,8 @@ class ResidentActorCritic(Resident, ActorCritic):
             )  # fmt: skip
             return after, (step, log)
 
-        live, (rollout, log) = jax.lax.scan(act, live, jax.random.split(key, settings.horizon))
+        keys = jax.random.split(key, (settings.horizon, 2))
+        live, (rollout, log) = jax.lax.scan(act, live, keys)
         returns, discounted = running_returns(
             rollout.rewards, rollout.discount, discounted, jax.lax.scan
         )

@@ -1,28 +1,40 @@
 """Finds the card, and decides how much of a run goes onto it."""
 
+import shutil
 from typing import Any
 
 import jax
 
 from pocketrl.evaluation.source import Source
 from pocketrl.policy import PocketError
-from pocketrl.training.settings import GuidedSettings, Settings
+from pocketrl.training.engine import start_jax
 
 RESIDENT_LEARNERS = {
     "ppo": "gpu.actor_critic:ResidentActorCritic",
     "a2c": "gpu.actor_critic:ResidentActorCritic",
     "dqn": "gpu.dqn:ResidentDQN",
+    "es": "gpu.es:ResidentES",
+}
+FED_LEARNERS = {  # whose worlds step on the CPU
+    "ppo": "gpu.fed:FedActorCritic",
+    "a2c": "gpu.fed:FedActorCritic",
+    "dqn": "gpu.fed:FedDQN",
+    "distill": "gpu.fed:FedDistillation",
+    "es": "gpu.es:FedES",
 }
 
 
 def find_card() -> Any:
     """Return JAX's first GPU."""
+    complaint = start_jax()
     try:
         return jax.devices("cuda")[0]
     except RuntimeError:
+        # With no driver at all, JAX blames whichever of its libraries first needed one.
+        said = f" JAX said: {complaint}" if complaint and shutil.which("nvidia-smi") else ""
         raise PocketError(
             "A GPU was asked for, but JAX finds none. Check that `nvidia-smi` lists a card and "
-            'run pip install ".[gpu]" in pocketrl\'s folder, or use --set device=cpu.'
+            'run pip install ".[gpu]" in pocketrl\'s folder, or use --set device=cpu.' + said
         ) from None
 
 
@@ -31,14 +43,11 @@ def card_bytes() -> int:
     return find_card().memory_stats()["bytes_limit"]
 
 
-def why_on_cpu(source: Source, algo: str, settings: Settings) -> str:
+def why_on_cpu(source: Source, algo: str) -> str:
     """Return why a run's worlds step on the CPU, or nothing where they can step on the card."""
     if not (source.rules and source.rules.portable):
         return f"{source.name} has no GPU kernel"
-    if algo not in RESIDENT_LEARNERS or not isinstance(settings, GuidedSettings):
-        return f"{algo} acts there"
-    used = [name for name in ("search", "bonus") if getattr(settings, name)]
-    return f"the {used[0]} needs them there (--set {used[0]}=0 moves them)" if used else ""
+    return "" if algo in RESIDENT_LEARNERS else "the teacher reads their snapshots"
 
 
 def describe(why: str) -> str:

@@ -11,6 +11,7 @@ from pocketrl.training.dqn import DQN
 from pocketrl.training.gpu.replay import ResidentReplay, Ring, TracedReplay
 from pocketrl.training.gpu.resident import Live, Log, Resident
 from pocketrl.training.learner import Task
+from pocketrl.training.search import Route
 
 
 class ResidentDQN(Resident, DQN):
@@ -22,6 +23,11 @@ class ResidentDQN(Resident, DQN):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._roll = jax.jit(self._rolled, donate_argnums=1)
+
+    def take_up(self, route: Route) -> None:
+        del self.replay.slots  # which are still empty; the card may not have room for them twice
+        self._open_replay()
+        super().take_up(route)
 
     def send(self) -> None:
         super().send()
@@ -46,9 +52,9 @@ class ResidentDQN(Resident, DQN):
             stray = jax.random.bernoulli(keys[0], epsilon, (len(values), 1))
             scores = jnp.where(stray, jax.random.uniform(keys[1], values.shape), values)
             actions = choose(jnp, self.task.interface.actions, scores, live.masks)
-            live, moved, log = self.move(live, actions)
+            live, moved, log = self.move(live, actions, keys[2])
             return (live, TracedReplay(self.replay, ring).record(actions, moved, live)), log
 
-        keys = jax.random.split(key, (self.settings.horizon, 2))
+        keys = jax.random.split(key, (self.settings.horizon, 3))
         (live, ring), log = jax.lax.scan(act, (live, ring), keys)
         return live, ring, log.shortened()

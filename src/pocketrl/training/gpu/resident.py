@@ -1,5 +1,6 @@
 """A learner's copies, living in JAX's memory, where the world's kernel steps them in place."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,9 @@ from jax.experimental.buffer_callback import buffer_callback
 from pocketrl.policy import PocketError
 from pocketrl.policy.fields import Array
 from pocketrl.policy.history import first_frames, push_frames
+from pocketrl.training.gpu.guide import Counts, Starts, TracedGuide, by_row
 from pocketrl.training.learner import RECENT_EPISODES, Learner, State, Task
+from pocketrl.training.search import Route
 
 MEMORY = ("copies", "states")
 SHOWN = ("observations", "masks", "flags", "final_observations", "final_masks")
@@ -24,6 +27,8 @@ class Live(NamedTuple):
     observations: Array
     masks: Array | None
     returns: Array
+    counts: Counts | None
+    starts: Starts | None
 
 
 class Moved(NamedTuple):
@@ -40,7 +45,7 @@ class Log(NamedTuple):
     """What the host is told of a step, or of a rollout."""
 
     returns: Array  # of the episodes that ended, and NaN for no episode
-    sound: Array  # whether every reading and reward was finite, and every mask allowed something
+    sound: Array  # whether a copy's readings and rewards were finite, and its mask had an action
 
     def shortened(self) -> "Log":
         """Keep only the latest episodes, so that little crosses to the host."""
@@ -60,7 +65,7 @@ class Resident(Learner):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         envs: Any = self.stream.envs
-        self._copies = envs.batch
+        self._copies, self._guide = envs.batch, TracedGuide(self.guide)
         shown = {name: getattr(envs.batch.out, name) for name in SHOWN}
         shown["short_rewards"] = np.zeros(self.stream.count, np.float32)
         self._shown = {name: array for name, array in shown.items() if array.size}
@@ -68,6 +73,10 @@ class Resident(Learner):
 
     def begin(self) -> None:
         super().begin()
+        self.send()
+
+    def take_up(self, route: Route) -> None:
+        super().take_up(route)
         self.send()
 
     def load(self, header: dict[str, Any], arrays: State) -> bool:
@@ -80,12 +89,14 @@ class Resident(Learner):
             rows[:] = getattr(self.live, name)
         self.stream.observations = np.asarray(self.live.observations)
         self.stream.returns = np.array(self.live.returns, np.float64)
+        self._guide.fetch(self.live.counts, self.live.starts)
         return super().save()
 
     def send(self) -> None:
         """Move what the host has set up onto the card."""
         stream, (copies, states) = self.stream, self._copies.memory().values()
-        live = Live(copies, states, stream.observations, stream.masks, stream.returns)
+        guided = self._guide.counts(), self._guide.starts()
+        live = Live(copies, states, stream.observations, stream.masks, stream.returns, *guided)
         self.live = jax.tree.map(jnp.array, live)
 
     def new_key(self) -> Array:
@@ -96,52 +107,77 @@ class Resident(Learner):
         """Count a rollout's steps and episodes."""
         returns, sound = jax.device_get(log)
         self.stream.steps += horizon * self.stream.count
+        self.require_sound(sound)
+        self.recent.extend(returns[~np.isnan(returns)].tolist())
+        if starts := self.live.starts:
+            self.live = self.live._replace(starts=self._guide.tally(starts, horizon))
+
+    def require_sound(self, sound: Array) -> None:
         if not sound:
             raise PocketError(
                 f"By step {self.steps:,}, the world gave a reading or reward that is NaN or "
                 "infinite, or a mask that allows no action. With --set device=cpu, the error "
                 "says which."
             )
-        self.recent.extend(returns[~np.isnan(returns)].tolist())
 
-    def move(self, live: Live, actions: Array) -> tuple[Live, Moved, Log]:
-        """Step every copy, as part of a compiled JAX function."""
-        out = self._step(live, actions)
+    def move(self, live: Live, actions: Array, key: Array | None = None) -> tuple[Live, Moved, Log]:
+        """Step every copy, as part of a compiled JAX function. `key` draws starts on a route."""
+        wide = jnp.stack([actions, 0 * actions], axis=1, dtype=np.int32)  # each row is one int64
+        live, out = self._queue(self._launch, live, wide)
         terminated, _, stopped, won = out["flags"]
-        stack, shape = self.stream.stack, (self.stream.count, *self._copies.observation_space.shape)
+        count, stack = self.stream.count, self.stream.stack
+        shape = (count, *self._copies.observation_space.shape)
         seen = frames = out["observations"].reshape(shape)
-        last = out["final_observations"].reshape(shape)
+        last = out.get("final_observations", frames).reshape(shape)
         if stack > 1:
             last, seen = (push_frames(live.observations, each, jnp) for each in (last, frames))
-            seen = jnp.where(
-                stopped.reshape(-1, *[1] * len(shape)), first_frames(frames, stack), seen
-            )
+            seen = by_row(stopped, first_frames(frames, stack), seen)
         returns = live.returns + out["short_rewards"]
-        sound = jnp.isfinite(returns).all() & jnp.isfinite(frames).all()
+        sound = jnp.isfinite(returns) & jnp.isfinite(frames).reshape(count, -1).all(axis=1)
         masks = last_masks = None
         if "masks" in out:
-            masks, last_masks = out["masks"] != 0, out["final_masks"] != 0
+            masks = out["masks"] != 0
+            last_masks = out.get("final_masks", masks) != 0
             last_masks |= ~last_masks.any(axis=1, keepdims=True)
-            sound &= masks.any(axis=1).all()
-        lost = terminated & ~(won & self._copies.world.winnable)
-        rewards = self.guide.pay(jnp, out["short_rewards"], lost)
-        return (
-            Live(out["copies"], out["states"], seen, masks, jnp.where(stopped, 0, returns)),
-            Moved(rewards, stopped, terminated, last, last_masks),
-            Log(jnp.where(stopped, returns, jnp.nan), sound),
-        )
+            sound &= masks.any(axis=1) | (stopped & (not self.restart))
+        won &= self._copies.world.winnable
+        rewards = self.guide.pay(jnp, out["short_rewards"], terminated & ~won)
+        log = Log(jnp.where(stopped, returns, jnp.nan), sound)
+        live = live._replace(observations=seen, masks=masks)
+        if live.counts:
+            live, bonus = self._bonus(live, live.counts)
+            rewards += jnp.where(stopped, 0, bonus)  # a reset brought those here, and no action did
+        if live.starts:
+            last = by_row(stopped, last, seen)  # for those that are cut off as too slow
+            last_masks = None if masks is None else by_row(stopped, last_masks, masks)
+            live, stopped = self._guide.follow(live, stopped, returns, won, key)
+        live = live._replace(returns=jnp.where(stopped, 0, returns))
+        return live, Moved(rewards, stopped, terminated, last, last_masks), log
 
-    def _step(self, live: Live, actions: Array) -> dict[str, Array]:
+    def _bonus(self, live: Live, counts: Counts) -> tuple[Live, Array]:
+        own = None
+        if not counts.ranges.size:
+            answers = jnp.zeros((self.stream.count, 2), np.int32)
+            live, out = self._queue(self._launch.cells, live, answers)
+            own = out["actions"]
+        bonus, counts = self._guide.bonus(counts, live.observations, own)
+        return live._replace(counts=counts), bonus
+
+    def _queue(
+        self, launch: Callable[..., None], live: Live, actions: Array
+    ) -> tuple[Live, dict[str, Array]]:
         """Queue the world's kernel on JAX's own stream and buffers, with no wait and no copy."""
-        results = {"copies": live.copies, "states": live.states, **self._shown}
+        changed = {"copies": live.copies, "states": live.states, "actions": actions}
+        results = {**changed, **self._shown}
+        names = list(results)
 
-        def launch(context: Any, outputs: list[Any], copies: Any, states: Any, wide: Any) -> None:
-            lent = dict(zip(results, outputs, strict=True))
-            self._launch(stream=stream_of(context), actions=wide, **lent)
+        def callback(context: Any, outputs: list[Any], *aliased: Any) -> None:
+            launch(stream=stream_of(context), **dict(zip(names, outputs, strict=True)))
 
-        call = buffer_callback(launch, list(results.values()), input_output_aliases={0: 0, 1: 1})
-        wide = jnp.stack([actions, 0 * actions], axis=1, dtype=np.int32)  # each row is one int64
-        return dict(zip(results, call(live.copies, live.states, wide), strict=True))
+        aliases = {k: k for k in range(len(changed))}
+        call = buffer_callback(callback, list(results.values()), input_output_aliases=aliases)
+        out = dict(zip(names, call(*changed.values()), strict=True))
+        return live._replace(copies=out["copies"], states=out["states"]), out
 
 
 def stream_of(context: Any) -> int:

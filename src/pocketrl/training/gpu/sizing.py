@@ -8,11 +8,18 @@ from typing import Any
 from pocketrl.evaluation.source import Source
 from pocketrl.policy import Interface, PocketError
 from pocketrl.training.gpu import card
+from pocketrl.training.model import Model
 from pocketrl.training.networks import build_network
-from pocketrl.training.settings import A2CSettings, DQNSettings, Settings, choose_settings
+from pocketrl.training.settings import (
+    A2CSettings,
+    DistillSettings,
+    DQNSettings,
+    Settings,
+    choose_settings,
+)
 
 MOST_SCALE = {"vector": 32, "set": 32, "image": 8}
-SCALED = ("envs", "steps", "batch", "replay", "warmup")
+SCALED = ("envs", "steps", "batch", "replay", "warmup", "patience")
 STEP_BYTES = 64  # of a step's action, reward, flags and targets
 PASSES = 3  # a gradient step holds each layer's outputs, their gradients and a scratch copy
 
@@ -23,7 +30,7 @@ def scaled(source: Source, algo: str, settings: Settings, changes: Mapping[str, 
     The factor is halved until the run fits the card and any budget of the user's. What the user has
     set stays, and with `envs` set, everything does.
     """
-    if "envs" in changes or card.why_on_cpu(source, algo, settings):
+    if "envs" in changes or card.why_on_cpu(source, algo):
         return settings
     usual = choose_settings(source, algo, {k: v for k, v in changes.items() if k != "steps"})[1]
     free = [name for name in SCALED if hasattr(settings, name) and name not in changes]
@@ -51,21 +58,31 @@ def require_room(source: Source, interface: Interface, algo: str, settings: Sett
 
 def needs(source: Source, interface: Interface, algo: str, settings: Settings) -> dict[str, int]:
     """Estimate the bytes that a run keeps on the card, by the change that shrinks each part."""
-    rows = source.rules.rows if source.rules and source.rules.rows else 1
+    rows = rows_of(source, interface)
     frame = abs(math.prod(interface.inputs.shape)) * rows
     frame *= 1 if interface.inputs.kind == "image" else 4
     seen = frame * settings.stack
-    shapes = build_network(interface, settings).shapes()
-    layers = 4 * rows * sum(abs(math.prod(shape)) for shape in shapes)
-    resident = not card.why_on_cpu(source, algo, settings)
-    parts = {"lower envs": settings.envs * (layers + seen * (4 if resident else 1))}
+    network = build_network(interface, settings)
+    layers = 4 * rows * sum(abs(math.prod(shape)) for shape in network.shapes())
+    copy = layers + seen * (1 if card.why_on_cpu(source, algo) else 4)
+    if algo == "es":  # each copy has weights of its own, both flat and by layer
+        copy += 2 * 4 * Model(network).size
+    parts = {"lower envs": settings.envs * copy}
     if isinstance(settings, A2CSettings):
         steps = settings.envs * settings.horizon
         parts["lower envs or horizon"] = 2 * steps * (seen + STEP_BYTES)
         advice = "raise minibatches" if algo == "ppo" else "lower horizon"
         parts[advice] = steps // getattr(settings, "minibatches", 1) * (seen + PASSES * layers)
-    if isinstance(settings, DQNSettings):
-        parts["lower replay"] = settings.replay * (frame + STEP_BYTES) * resident
-        parts["lower updates"] = settings.updates * settings.batch * (2 * seen + layers)
+    if isinstance(settings, DQNSettings | DistillSettings):
+        parts["lower replay"] = settings.replay * (frame + STEP_BYTES)
         parts["lower batch"] = settings.batch * PASSES * layers
+    if isinstance(settings, DQNSettings):
+        parts["lower updates"] = settings.updates * settings.batch * (2 * seen + layers)
     return parts
+
+
+def rows_of(source: Source, interface: Interface) -> int:
+    """Return the devices in an observation that is a set of them, and 1 for any other."""
+    if interface.inputs.kind != "set":
+        return 1
+    return (source.rules and source.rules.rows) or source.interface.inputs.shape[0]

@@ -1,5 +1,6 @@
 """Launches a world's kernel, on arrays of its own or on those of another library."""
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -43,6 +44,8 @@ class Launcher:
                 "A GPU was asked for, but CUDA finds none. Check that `nvidia-smi` lists a card, "
                 "or use device=cpu."
             )
+        # Numba would take whichever card was used last, and JAX has started every one.
+        cuda.select_device(0)
         own = {name: array for name, array in self.like.items() if name not in lent}
         needed = sum(array.nbytes for array in own.values())
         free = SPARE_MEMORY * cuda.current_context().get_memory_info().free
@@ -61,12 +64,26 @@ class Launcher:
     def __call__(self, command: int = loop.STEP, stream: int = 0, **lent: Any) -> None:
         """Queue a command on a CUDA stream. Only the address of each `lent` array counts."""
         arrays = {**self.arrays, **{name: _borrow(lent[name], self.like[name]) for name in lent}}
-        queue = cuda.external_stream(stream) if stream else 0
+        queue = _stream(stream) if stream else 0
         self._kernel[(*self.grid, queue)](command, *(arrays[name] for name in ARRAYS))
+
+    def cells(self, stream: int = 0, **lent: Any) -> None:
+        """Queue the writing of each copy's cell into `actions`."""
+        self(loop.CELLS, stream, **lent)
 
 
 def _borrow(buffer: Any, like: np.ndarray) -> Any:
     """Return a view of another library's memory on the card, with the shape and type of `like`."""
-    data = buffer.__cuda_array_interface__["data"]
-    layout = {"version": 2, "data": data, "shape": like.shape, "typestr": like.dtype}
+    return _view(buffer.__cuda_array_interface__["data"][0], like.shape, like.dtype)
+
+
+# JAX lends the same few buffers and stream at every step. Wrapping them anew costs half a launch.
+@functools.lru_cache(256)
+def _view(address: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    layout = {"version": 2, "data": (address, False), "shape": shape, "typestr": dtype}
     return cuda.from_cuda_array_interface(layout)
+
+
+@functools.cache
+def _stream(handle: int) -> Any:
+    return cuda.external_stream(handle)

@@ -1,0 +1,47 @@
+"""The launch path, from JAX's callback down to the driver. It runs under the plugin driver.py."""
+
+import functools
+
+import gymnasium
+import numpy as np
+import pytest
+
+from pocketrl.training.actor_critic import ActorCritic
+from pocketrl.training.gpu.actor_critic import ResidentActorCritic
+from pocketrl.worlds.gpu import compiler
+from tests.gpu import stand_in
+from tests.gpu.driver import DRIVER
+from tests.gpu.levels import COPIES, FULL_SWEEP, VIEWS, assert_identical, make
+from tests.gpu.test_guided import begun, stepper
+
+
+@pytest.fixture(autouse=True)
+def cpu_by_default(monkeypatch):
+    stand_in.install(monkeypatch.setattr, launcher=False)
+    monkeypatch.setattr(gymnasium, "make_vec", functools.partial(gymnasium.make_vec, device="cpu"))
+
+
+@pytest.mark.parametrize("name, obs_type", VIEWS if FULL_SWEEP else [("eyecopter", "features")])
+def test_a_kernel_assembles_and_plays_as_the_cpu_does_and_again_from_its_cache(name, obs_type):
+    for _ in range(2):
+        compiler.compile_kernel.cache_clear()
+        gpu = make(name, obs_type, device="gpu")
+        assert_identical(make(name, obs_type), gpu)
+    assert gpu.batch._launch._kernel.stats.cache_hits
+
+
+def test_a_rollout_steps_jaxs_buffers_on_jaxs_stream():
+    values = {"envs": COPIES, "bonus": 0.5}
+    host, resident = (
+        begun(kind, "eyecopter", **values) for kind in (ActorCritic, ResidentActorCritic)
+    )
+    step = stepper(resident)
+    DRIVER.streams.clear()
+    for actions in np.random.default_rng(0).integers(host.stream.action_count, size=(50, COPIES)):
+        np.testing.assert_allclose(step(actions).rewards, host.advance(actions).rewards, atol=1e-5)
+    np.testing.assert_equal(resident.save()[1]["world"], host.save()[1]["world"])
+
+    resident.iterate(0.0)
+
+    launches = 2 * (50 + resident.settings.horizon)  # a step, and its cells
+    assert DRIVER.streams == [stand_in.STREAM] * launches

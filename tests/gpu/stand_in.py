@@ -1,0 +1,39 @@
+"""JAX's CPU as a card of 80 GB, whose worlds are stepped by the CPU's kernel."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from pocketrl.training.gpu import card, resident
+from pocketrl.worlds import loop
+from pocketrl.worlds.vector import WorldVectorEnv
+
+STREAM = 0x5EA
+INPUTS = ("plans", "copies", "states", "levels", "actions", "backdrop")
+
+
+def install(replace=setattr, *, launcher=True):
+    replace(card, "find_card", lambda: jax.devices("cpu")[0])
+    replace(card, "card_bytes", lambda: 80 * 10**9)
+    replace(resident, "stream_of", lambda context: STREAM)
+    if launcher:
+        replace(WorldVectorEnv, "launcher", _cpu_launcher)
+
+
+def _cpu_launcher(envs, lent):
+    batch = envs.batch
+    own = {**dict(zip(INPUTS, batch.arguments, strict=False)), **batch.out._asdict()}
+    own["short_rewards"] = np.zeros(batch.count, np.float32)
+    run = batch._run
+
+    def launch(command=loop.STEP, stream=0, **buffers):
+        arrays = dict(own)
+        for name, buffer in buffers.items():
+            arrays[name] = np.ndarray(own[name].shape, own[name].dtype, np.asarray(buffer))
+        outputs = tuple(arrays[name] for name in loop.Outputs._fields)
+        run(0, batch.count, command, *(arrays[name] for name in INPUTS), outputs)
+        arrays["short_rewards"][:] = arrays["rewards"]
+
+    launch.cells = partial(launch, loop.CELLS)
+    return launch
