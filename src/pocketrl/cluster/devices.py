@@ -18,7 +18,7 @@ PACE = 0.2  # how far one job moves the figures of a link
 
 @dataclass(eq=False, slots=True)
 class Job:
-    """Times are seconds on the monotonic clock."""
+    """Times are seconds of `perf_counter`: on Windows, `monotonic` is too coarse for a job."""
 
     load: Callable[[], bytes]  # returns the packed call, and is asked only when that is sent
     name: Any  # jobs of one name are alike

@@ -55,13 +55,13 @@ class Dispatcher:
     async def run(self) -> None:
         """Serve until closed."""
         watch = asyncio.create_task(self._watch())
-        served = time.monotonic()
+        served = time.perf_counter()
         try:
             while self.open or not self._closing:
                 if watch.done() or self.roster.client.status != "running":
                     cause = watch.exception() if watch.done() else None
                     raise NoWorkers("The scheduler is gone.") from cause
-                now = time.monotonic()
+                now = time.perf_counter()
                 self.wake.clear()
                 for core, job in self.planner.due(now):
                     if _claim(job):
@@ -111,7 +111,7 @@ class Dispatcher:
         for core in cores:
             self.planner.costs.add_device(core.device.report.device, core.device.report.speed)
         if cores != self.planner.cores:
-            self._manned = min(self._manned, time.monotonic())
+            self._manned = min(self._manned, time.perf_counter())
             self.planner.set_cores(cores)
             self.wake.set()
 
@@ -120,7 +120,7 @@ class Dispatcher:
         while True:
             async with asyncio.timeout(max(self.wait, roster.silence)):
                 workers = (await scheduler.identity(n_workers=-1))["workers"]
-            roster.update(workers, time.monotonic())
+            roster.update(workers, time.perf_counter())
             for job, (core, _) in list(self._attempts.items()):
                 if not roster.in_touch(core.address):
                     self._lose(job)
@@ -131,7 +131,7 @@ class Dispatcher:
         core, task = self._attempts.pop(job)
         if task is not asyncio.current_task():
             task.cancel()
-        self.planner.note_back(core, job, time.monotonic())
+        self.planner.note_back(core, job, time.perf_counter())
         self.wake.set()
         return core
 
@@ -147,7 +147,7 @@ class Dispatcher:
         )
 
     async def _attempt(self, core: Core, job: Job) -> None:
-        alone, sent = len(core.sent) == 1, time.monotonic()
+        alone, sent = len(core.sent) == 1, time.perf_counter()
         try:
             reply = await self._send(core, job)
             value = unpack(reply.packed) if reply and reply.packed else None
@@ -157,7 +157,7 @@ class Dispatcher:
             self._lose(job)
             return
         self._give_up(job)
-        now, device = time.monotonic(), core.device
+        now, device = time.perf_counter(), core.device
         if not reply.packed:
             device.report = device.report._replace(resting=device.report.resting or "it said so")
             self.muster()
@@ -190,7 +190,7 @@ class Dispatcher:
                 return None
             if error and not isinstance(error, distributed.KilledWorker):
                 raise error
-            self.planner.note_computed(core, job, time.monotonic())
+            self.planner.note_computed(core, job, time.perf_counter())
             self.wake.set()
             # The client's own gather joins requests, so one dead link would hold up the others.
             answer = await client.scheduler.gather(keys=[key])

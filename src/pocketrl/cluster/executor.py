@@ -124,9 +124,9 @@ class DewExecutor(Executor):
 
     def wait_for_cores(self, count: int, timeout: float = WAIT) -> None:
         """Return once this many cores take work."""
-        deadline = time.monotonic() + timeout
+        deadline = time.perf_counter() + timeout
         while (found := len(self._planner.cores)) < count:
-            if time.monotonic() > deadline:
+            if time.perf_counter() > deadline:
                 raise NoWorkers(f"After {timeout:g} s, {found} of {count} cores take work.")
             time.sleep(EAGER_SECONDS)
 
@@ -155,7 +155,7 @@ class DewExecutor(Executor):
     def _enter(self, load: Callable[[], bytes], name: Any, cost: Any, size: int) -> Future[Any]:
         if cost is not None and not 0 <= cost <= MAX_COST:
             raise PocketError(f"A job's cost must be from 0 to {MAX_COST:g}, not {cost!r}.")
-        job = Job(load, name, cost and float(cost), float(size), time.monotonic())
+        job = Job(load, name, cost and float(cost), float(size), time.perf_counter())
         with self._lock:
             if self._refusal:
                 raise self._refusal

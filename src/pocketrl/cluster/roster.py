@@ -85,9 +85,9 @@ class Roster:
         """Time a link with ever larger messages, until one takes long enough to tell."""
 
         async def trip(size: int) -> float:
-            payload, began = os.urandom(size), time.monotonic()
+            payload, began = os.urandom(size), time.perf_counter()
             await self.client.run(len, payload, workers=[address])
-            return time.monotonic() - began
+            return time.perf_counter() - began
 
         try:
             async with asyncio.timeout(self.silence):

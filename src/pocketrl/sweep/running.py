@@ -16,6 +16,7 @@ from typing import Any
 
 from pocketrl.api import report_runs
 from pocketrl.cluster import files
+from pocketrl.cluster.batch import take
 from pocketrl.cluster.executor import FIRST_FREE, DewExecutor, NoWorkers
 from pocketrl.evaluation.source import SCENARIO_SUFFIXES, Source
 from pocketrl.policy import PocketError, Policy
@@ -145,7 +146,7 @@ class Sweep(files.Shelf):
         self._back.put((name, label, future))
 
     def _take_one(self) -> None:
-        name, label, future = self._back.get()
+        name, label, future = take(self._back)
         self._running.remove(name)
         if isinstance(error := future.exception(), NoWorkers):
             raise PocketError(f"{error} Finished runs are kept: repeat the command.") from error
