@@ -1,0 +1,50 @@
+"""The tutorials and the README, run from the pages themselves."""
+
+import csv
+import re
+import shutil
+
+import pytest
+
+import pocketrl
+from tests.docs.pages import blocks, follow, needs_a_shell
+
+pytestmark = needs_a_shell
+
+
+def rows(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_researcher_gets_a_table_and_curves(tmp_path):
+    printed = follow(blocks("docs/tutorial-research.md"), tmp_path)
+    gain, margin = map(float, re.search(r"PPO gains (\S+) ± (\S+)", printed).groups())
+    assert gain > margin
+    table = [row for row in rows(tmp_path / "paper/summary.csv") if row["figure"] == "return"]
+    returns = {row["run"]: float(row["mean"]) for row in table if row["seeds"] == "3"}
+    assert len(returns) == 3 and min(returns, key=returns.get) == "ppo gamma=0.0"
+    assert "<svg" in (tmp_path / "paper/curves.svg").read_text("utf-8")
+
+
+def test_a_drawer_of_devices_does_each_job_once(tmp_path):
+    printed = follow(blocks("docs/tutorial-drawer.md"), tmp_path)
+    assert printed.count("2262 primes below 20000") == printed.count("3245 primes") == 1
+    results = rows(tmp_path / "results/results.csv")
+    assert len(results) == 7 and {row["worker"] for row in results} <= {"phone", "board"}
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_ten_devices_learn_what_the_simulator_missed(tmp_path):
+    printed = follow(blocks("docs/tutorial-app.md"), tmp_path)
+    assert "The app should dim" in printed
+    assert len(set(re.findall(r"^phone-\d+ ", printed, re.M))) == 10
+    policies = [tmp_path / "policy.npz", tmp_path / "improved.npz"]
+    before, after = pocketrl.evaluate("battery", policies, options={"comfort": -10})
+    assert before["return"] < -10 and after["return"] > 10
+
+
+def test_the_readmes_examples_run(tmp_path):
+    """But for the installs, which `benchmarks/install.py` tries."""
+    examples = [block for block in blocks("README.md") if "pip install" not in block[2]]
+    assert len(examples) >= 2 and "It reached 475" in follow(examples, tmp_path)
