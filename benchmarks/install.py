@@ -233,6 +233,7 @@ class Checks:
         resolve += [self.clone / "pyproject.toml", *(f"--extra={extra}" for extra in EXTRAS)]
         for platform in PLATFORMS:
             yield platform, lambda platform=platform: run(*resolve, "--python-platform", platform)
+        yield "dev, newest Python", lambda: run(*resolve, "--extra=dev", "--python", self.newest)
 
 
 def main():
