@@ -15,13 +15,14 @@ from matplotlib.ticker import EngFormatter
 Columns = Mapping[str, np.ndarray]
 BLUE, GREY = "#2563a8", "#a3adb8"
 WIDTH = 8.5  # inches
+BAND_ROOM = 0.25  # above and below the means, as a share of their range
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def learning_curve(rows: Sequence[Mapping[str, float]]) -> Figure:
     """Plot one run's metrics: the return while training, and at each check."""
     figure = Figure((WIDTH, 3.2))
-    figure.subplots_adjust(0.09, 0.15, 0.98, 0.9)
+    figure.subplots_adjust(0.12, 0.15, 0.98, 0.9)
     axes = _curve_axes(figure.add_subplot())
     for name, label, style in (
         ("train_return", "while training", {"color": GREY}),
@@ -60,6 +61,7 @@ def seed_curves(worlds: Mapping[str, Mapping[str, Columns]]) -> Figure:
             axes.fill_between(
                 steps, mean - margin, mean + margin, color=line.get_color(), alpha=0.2, lw=0
             )
+        _fit_to_means(axes, np.concatenate([curve["mean"] for curve in groups.values()]))
         for text in axes.legend(frameon=False, loc="lower right").get_texts():
             text.set_parse_math(False)
     return figure
@@ -76,6 +78,14 @@ def to_svg(figure: Figure) -> str:
         )
     svg = file.getvalue()
     return NOT_IN_XML.sub("\ufffd", svg[svg.index("<svg") :])
+
+
+def _fit_to_means(axes: Axes, means: np.ndarray) -> None:
+    """Crop the bands: one wild early seed would otherwise flatten every curve."""
+    means = means[np.isfinite(means)]
+    if means.size and (room := BAND_ROOM * np.ptp(means)):
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, means.min() - room), min(high, means.max() + room))
 
 
 def _curve_axes(axes: Axes) -> Axes:
