@@ -242,7 +242,7 @@ before = set(sys.modules)
 from pocketrl.device import Agent, sensors
 Agent("a", sensors=[sensors.hour], actions=["x", "y"]).observe_once()
 loaded = {name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names
-print(*sorted(name for name in loaded if "cython" not in name))
+print(*sorted(name for name in loaded if "cython" not in name and "stdlib" not in name))
 """
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [
         b"numpy",

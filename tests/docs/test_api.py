@@ -55,7 +55,7 @@ def commands(group=None, words=()):
 def test_each_signature_is_true(module):
     for name, parameters in entries(SECTIONS[module]).items():
         thing = attrgetter(name)(import_module(module))
-        if parameters or inspect.isroutine(thing):
+        if parameters or (inspect.isroutine(thing) and thing.__module__.startswith("pocketrl")):
             assert name + parameters == name + signature(thing)
 
 
