@@ -12,6 +12,7 @@ benchmark, at a tiny size and on stand-ins. A dry run records only that it ran.
 
 import argparse
 import importlib.util
+import io
 import json
 import math
 import os
@@ -21,6 +22,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stderr
 from pathlib import Path
 from unittest.mock import patch
 
@@ -40,9 +42,11 @@ CHECKS = {
 ALGORITHMS = ("ppo", "a2c", "dqn")
 PEERS = {"rejax": "rejax", "sb3": "stable_baselines3"}
 RACES = {"features": "rejax", "pixels": "sb3"}
+# Default runs on either side of the limits of device=auto.
+AUTO = ("cartpole:features", "zombie-1:features", "zombie-1:grayscale")
 TRAINING_SECONDS = 20  # for each level and algorithm of the thesis's table
 # The seconds that a job of each part is allowed for.
-PARTS = {"checks": 300, "worlds": 60, "ppo": 120, "thesis": TRAINING_SECONDS + 70}
+PARTS = {"checks": 300, "worlds": 60, "ppo": 120, "auto": 200, "thesis": TRAINING_SECONDS + 70}
 STAND_INS = os.pathsep.join([str(ROOT / "tests" / "gpu" / "dry"), str(ROOT)])  # a PYTHONPATH
 DRY_TRAINING = ("--set", "envs=8", "--set", "search=0", "--set", "report_episodes=2")
 DRY_TRAINING += ("--option", "obs_size=36", "--steps", "256")
@@ -84,7 +88,8 @@ def dry(function, *arguments):
     changes["NUMBA_ENABLE_CUDASIM"] = str(int(arguments[0] == "world"))
     with patch.dict(os.environ, changes), tempfile.TemporaryDirectory() as out:
         scratch = (Path(out), *DRY_TRAINING) if function is train else ()
-        result = function(*arguments, *scratch)
+        with redirect_stderr(io.StringIO()):
+            result = function(*arguments, *scratch)
     return result if "failed" in result else {"tests": "ran on stand-ins"}
 
 
@@ -99,11 +104,14 @@ def jobs(card, out):
             yield f"ppo {task} {entrant}", *(job if card else (dry, (launch, entrant, task)))
     if not card:
         yield "worlds corridor", dry, (launch, "world", "corridor")
+        yield f"auto {AUTO[0]}", dry, (launch, "auto", AUTO[0])
         for algo in ALGORITHMS:
             yield f"thesis {algo} zombie-1", dry, (train, algo, "zombie-1")
         return
     for level in LEVELS:
         yield f"worlds {level}", launch, ("world", level)
+    for view in AUTO:
+        yield f"auto {view}", launch, ("auto", view)
     for algo in ALGORITHMS:
         for level in THESIS:
             yield f"thesis {algo} {level}", train, (algo, level, out)
@@ -139,6 +147,12 @@ def report(card, results):
         if ours and theirs:
             against = f"against {RACES[task]}'s {theirs['rate'] / scale:,.1f}{unit}"
             rows.append([against, *verdict(ours["rate"] / theirs["rate"], lead, "x")])
+    for view in AUTO:
+        if run := done.get(f"auto {view}"):
+            times = f"CPU {run['cpu']:.0f} s, GPU {run['gpu']:.0f} s"
+            right = run[run["chose"]] == min(run["cpu"], run["gpu"])
+            rows.append([f"auto takes the {run['chose']} for {view}", times, "the faster"])
+            rows[-1].append("met" if right else "MISSED")
     yield from (f"# {card or 'No GPU: checks and dry runs only'}", "", *markdown(rows))
 
     rows = [["Level", *(f"Thesis: {name}" for name in RIVALS), *RIVALS[1:]]]

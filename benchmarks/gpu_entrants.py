@@ -1,18 +1,24 @@
-"""One measurement on a card, for `gpu.py`: `world LEVEL`, or ENTRANT and `features` or `pixels`."""
+"""One measurement on a card, for `gpu.py`.
+
+The arguments are `world LEVEL`, `auto LEVEL:OBS_TYPE`, or ENTRANT and `features` or `pixels`.
+"""
 
 import json
 import os
 import sys
+import tempfile
+import time
 
 import gymnasium
 import numpy as np
-from entrants import baselines_speed, pocketrl_rate, rate, rejax_start
+from entrants import SOLVED, baselines_speed, pocketrl_rate, rate, rejax_start
 
 COPIES = {"features": 2**20, "grayscale": 2**15}
 ACTION_SETS = 16  # drawn beforehand, and taken in turn
 # Equal settings for each pair of entrants, in our words.
 FEATURES = {"envs": 65_536, "horizon": 32, "epochs": 1, "minibatches": 8, "hidden": [64, 64]}
 PIXELS = {"envs": 1024, "horizon": 32, "epochs": 1, "minibatches": 8}
+AUTO_MINUTES = 1.25  # at which a run that has not yet won is stopped
 DRY = bool(os.environ.get("POCKETRL_DRY_RUN"))
 if DRY:
     COPIES = dict.fromkeys(COPIES, 2)
@@ -53,6 +59,25 @@ def pocketrl_speed(task):
     return pocketrl_rate(Source("zombie-1", {"obs_type": "grayscale"}), "ppo", changes, 0)
 
 
+def auto_times(view):
+    """Return the seconds of a default run on each device, and which of them `auto` takes."""
+    import pocketrl
+    from pocketrl.evaluation.source import Source
+    from pocketrl.training.gpu.choosing import faster_device
+    from pocketrl.training.settings import choose_settings
+
+    level, obs_type = view.split(":")
+    options, times = {"obs_type": obs_type}, {}
+    limits = {"until": SOLVED.get(level), "minutes": AUTO_MINUTES, "steps": 256 if DRY else None}
+    for device in ("cpu", "gpu"):
+        with tempfile.TemporaryDirectory() as out:
+            start = time.perf_counter()
+            pocketrl.train(level, options=options, settings={"device": device}, out=out, **limits)
+            times[device] = time.perf_counter() - start
+    source = Source(level, options)
+    return {**times, "chose": faster_device(source, *choose_settings(source, None, {}))}
+
+
 def rejax_speed(task):
     names = {"envs": "envs", "horizon": "steps", "epochs": "epochs", "minibatches": "minibatches"}
     _, states = rejax_start(
@@ -74,4 +99,4 @@ def sb3_speed(task):
 
 if __name__ == "__main__":
     entrants = {"world": world_rates, "pocketrl": pocketrl_speed, "rejax": rejax_speed}
-    print(json.dumps({**entrants, "sb3": sb3_speed}[sys.argv[1]](sys.argv[2])))
+    print(json.dumps({**entrants, "sb3": sb3_speed, "auto": auto_times}[sys.argv[1]](sys.argv[2])))

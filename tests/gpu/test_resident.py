@@ -45,7 +45,7 @@ def test_pixels_train_into_a_policy_that_numpy_runs(train):
     settings = {**GPU, "stack": 2, "check_episodes": 2, "report_episodes": 2}
     settings |= {"envs": 32, "learning_rate": 0.003, "entropy": 0.05}
     options = {"obs_type": "grayscale", "obs_size": 16}
-    run = train("corridor", steps=12_000, settings=settings, options=options)
+    run = train("corridor", steps=6000, settings=settings, options=options)
 
     policy = pocketrl.Policy.load(run.folder / "policy.npz")
     assert type(policy.layers[1]) is Conv

@@ -97,6 +97,7 @@ class Distillation(Learner):
         self.stream.reset(range(self.stream.count))  # only to learn the shapes of the slots
         self._open_replay()
         if "packed_frames" in arrays:  # version 1 kept them as they are
-            like, data = self.replay.slots.frames, zlib.decompress(arrays["packed_frames"].data)
+            like = self.replay.slots.frames
+            data = zlib.decompressobj().decompress(arrays["packed_frames"].data, like.nbytes)
             arrays["replay.frames"] = np.ndarray(like.shape, like.dtype, bytearray(data))
         self.replay.load_arrays(arrays)

@@ -23,6 +23,7 @@ class CardFrames:
 
     def __init__(self, frames: Array) -> None:
         self._frames, self.shape, self.dtype = jnp.asarray(frames), frames.shape, frames.dtype
+        self.nbytes = frames.nbytes
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
         self._bytes = 0
 
