@@ -2,20 +2,54 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import chdir, closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import pocketrl
+from pocketrl import sweep
 from pocketrl.api import report_runs
 from pocketrl.cli import app
+from pocketrl.cloud.database import Database
 from pocketrl.device import Agent, Sensor
+from pocketrl.device.link import Client
+from pocketrl.policy.archive import write_archive
 
 
 @pytest.fixture
 def v1(tmp_path):
     return shutil.copytree(Path(__file__).with_name("v1"), tmp_path / "v1")
+
+
+def resume(folder, **keywords):
+    return pocketrl.train("cartpole", out=folder, resume=True, **keywords)
+
+
+def open_agent(v1):
+    sensors, actions = [Sensor("celsius", low=10, high=40)], ["off", "on"]
+    return Agent("fan", store=v1 / "agent.db", sensors=sensors, actions=actions, hidden=(8,))
+
+
+def open_client(v1):
+    """It is told that it is offline, so the address is never used."""
+    cloud, store = f"http://pkrl_shared_{'0' * 48}@127.0.0.1", v1 / "client.db"
+    client = Client(cloud, states=3, actions=2, gamma=0.5, store=store, background=False)
+    client.hint(online=False)
+    return client
+
+
+def run_jobs(v1):
+    with chdir(v1 / "jobs"):
+        arguments = ["dew", "run", "jobs.csv", "--out", "out", "--", "sort", "{file}"]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def run_sweep(v1):
+    return sweep.run(v1 / "sweep" / "sweep.toml", v1 / "sweep" / "out")
 
 
 def test_a_policy_acts_as_it_did(v1):
@@ -29,25 +63,34 @@ def test_a_policy_acts_as_it_did(v1):
 def test_a_run_is_reported_and_resumes(v1):
     assert report_runs([v1 / "run"], v1 / "report")[1][:4] == ["cartpole", "a2c", "1", "59.100"]
     told = []
-    pocketrl.train("cartpole", out=v1 / "run", resume=True, steps=6400, callback=told.append)
+    resume(v1 / "run", steps=6400, callback=told.append)
     assert [told[0].steps, told[-1].steps] == [6016 + 64, 6400]
 
 
-def test_a_newer_run_folder_is_refused_untouched(v1):
-    file = v1 / "run" / "settings.json"
-    file.write_text(newer := json.dumps({**json.loads(file.read_text()), "version": 99}))
-    with pytest.raises(pocketrl.PocketError, match="newer pocketrl"):
-        pocketrl.train("cartpole", out=v1 / "run", resume=True)
-    assert file.read_text() == newer
-
-
 def test_an_agent_carries_on(v1):
-    sensors = [Sensor("celsius", low=10, high=40)]
-    with Agent(
-        "fan", store=v1 / "agent.db", sensors=sensors, actions=["off", "on"], hidden=(8,)
-    ) as fan:
+    with open_agent(v1) as fan:
         assert fan.policy().act([[15], [35]]).tolist() == [0, 1]
         assert fan.decide(celsius=20).id == 201
+
+
+def test_a_client_keeps_its_table_and_its_outbox(v1):
+    with open_client(v1) as client:
+        assert (client.best(1), client.status.waiting) == (1, 3)
+
+
+def test_finished_jobs_are_not_run_again(v1):
+    table = v1 / "jobs" / "out" / "results.csv"
+    before = table.read_bytes()
+    table.unlink()
+    assert "2 of 2 jobs were done before" in run_jobs(v1).stderr
+    assert table.read_bytes() == before
+
+
+def test_a_sweep_trains_nothing_again_and_its_run_resumes(v1):
+    (run,) = (v1 / "sweep" / "out").glob("*/seed-0")
+    result = run_sweep(v1)
+    assert result.runs == [run] and result.table[1][3] == "39.000"
+    assert resume(run, steps=512).metrics[0]["steps"] < 256
 
 
 def test_a_server_keeps_its_fleet(v1):
@@ -60,3 +103,44 @@ def test_a_server_keeps_its_fleet(v1):
     assert (device["name"], device["transitions"]) == ("fan-1", 199)
     fleet("export", "fans", str(v1 / "fans.npz"))
     assert pocketrl.Policy.load(v1 / "fans.npz").act([[15], [35]]).tolist() == [0, 1]
+
+
+def make_newer(path):
+    if path.suffix == ".json":
+        path.write_text(json.dumps({**json.loads(path.read_text()), "version": 99}))
+    elif path.suffix == ".npz":
+        with np.load(path) as archive:
+            arrays = dict(archive)
+        write_archive(path, {**json.loads(arrays.pop("header").tobytes()), "version": 99}, arrays)
+    else:
+        with closing(sqlite3.connect(path)) as database, database:
+            cloud = path.name == "cloud.db"
+            database.execute(
+                "UPDATE pocketrl_format SET version = 99" if cloud else "PRAGMA user_version = 99"
+            )
+
+
+@pytest.mark.parametrize(
+    ("file", "use"),
+    [
+        ("run/policy.npz", lambda v1: pocketrl.Policy.load(v1 / "run" / "policy.npz")),
+        ("run/policy.npz", lambda v1: resume(v1 / "run", steps=6400)),
+        ("run/checkpoint.npz", lambda v1: resume(v1 / "run", steps=6400)),
+        ("run/settings.json", lambda v1: resume(v1 / "run", steps=6400)),
+        ("run/settings.json", lambda v1: report_runs([v1 / "run"], v1 / "run")),
+        ("agent.db", open_agent),
+        ("client.db", open_client),
+        ("cloud.db", lambda v1: Database(v1 / "cloud.db")),
+        ("jobs/out/2/result.json", run_jobs),
+        ("sweep/out/*/seed-0/settings.json", run_sweep),
+    ],
+)
+def test_a_newer_version_is_refused_and_no_file_changes(v1, file, use):
+    def contents():
+        return {path: path.read_bytes() for path in v1.rglob("*") if path.is_file()}
+
+    make_newer(*v1.glob(file))
+    before = contents()
+    with pytest.raises(pocketrl.PocketError, match="version 99, from a newer pocketrl"):
+        use(v1)
+    assert contents() == before

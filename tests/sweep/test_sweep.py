@@ -126,7 +126,7 @@ def test_a_search_closes_in_on_a_known_best(tmp_path):
         ('world = "cartpole"\n[search]\ngamma = {low = 0.9, high = 2}', "gamma must be"),
         ('world = "cartpole"\n[search]\ngamma = {low = 0, high = 1, log = true}', "above 0"),
         ('world = "gone.toml"', "There is no 'gone.toml'"),
-        ("world = cartpole", "not TOML"),
+        ("world = cartpole", "not valid TOML"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_anything_starts(tmp_path, text, cause):
