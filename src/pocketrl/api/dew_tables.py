@@ -12,6 +12,7 @@ from pocketrl.evaluation.episodes import play
 from pocketrl.evaluation.intervals import Estimate
 from pocketrl.evaluation.source import Source
 from pocketrl.policy import PocketError, Policy
+from pocketrl.policy.archive import written_whole
 from pocketrl.report.page import Section, write_page
 from pocketrl.worlds.dew import published
 from pocketrl.worlds.dew.published import HEURISTICS, Column
@@ -86,9 +87,8 @@ def _read(path: Path) -> Results:
 
 
 def _write(path: Path, results: Results) -> None:
-    draft = path.with_suffix(".part")
-    draft.write_text(json.dumps({"version": FORMAT_VERSION, "results": results}), "utf-8")
-    draft.replace(path)
+    with written_whole(path) as file:
+        file.write(json.dumps({"version": FORMAT_VERSION, "results": results}).encode())
 
 
 def _section(title: str, columns: Sequence[Column], measure: str, found: dict) -> Section:
