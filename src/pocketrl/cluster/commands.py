@@ -3,7 +3,6 @@
 import math
 import os
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -20,7 +19,7 @@ WATCH_SECONDS = 0.2
 NOT_STARTED, TIMED_OUT = 127, 124  # as a shell and `timeout` have them
 STDOUT, STDERR, WORK = "stdout.txt", "stderr.txt", "files"
 # Windows sends Ctrl-C to every process of a console, but for those in a group of their own.
-OWN_GROUP = subprocess.CREATE_NEW_PROCESS_GROUP if sys.platform == "win32" else 0
+OWN_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 
 
 class Outcome(NamedTuple):
