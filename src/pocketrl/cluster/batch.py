@@ -117,9 +117,8 @@ class Batch(Shelf):
             was = result["inputs"]
             changed = [name for name in command.inputs if was.get(name) != digest(name)]
             if result["command"] != command.words:
-                cause = (
-                    f"is the result of another command: {shlex.join(map(str, result['command'])):.500}"
-                )
+                other = shlex.join(map(str, result["command"]))
+                cause = f"is the result of another command: {other:.500}"
             elif result["exit_code"] is not None and (
                 changed := changed or was.keys() - command.inputs
             ):
