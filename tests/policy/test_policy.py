@@ -117,6 +117,7 @@ def test_loading_and_acting_needs_only_numpy(tmp_path):
         (lambda header, arrays: header.update(version=2), "format version 2.*Upgrade"),
         (lambda header, arrays: header.update(format="pocketrl checkpoint"), "checkpoint file"),
         (lambda header, arrays: header["layers"][1].update(units=9), r"\(8, 8\), not \(8, 9\)"),
+        (lambda header, arrays: header["interface"]["actions"].update(low=[2**64]), "contradict"),
         (lambda header, arrays: arrays["1.w"].fill(np.nan), "not finite"),
         (lambda header, arrays: arrays.update(extra=np.array([print])), "damaged"),
         (lambda header, arrays: arrays.update(extra=np.zeros(2**21)), "above the limit"),

@@ -30,12 +30,13 @@ class Actions:
         numbers = math.prod(self.shape)
         wanted = {"multi": len(self.sizes), "continuous": len(self.high)}.get(self.kind, 1)
         bounds = (numbers,) if self.kind == "continuous" else (0, numbers)
+        largest = 3.5e38 if self.kind == "continuous" else 2**62
         if (
             self.kind not in ("discrete", "set", "multi", "continuous")
             or not all(type(side) is int and side > 0 for side in (*self.shape, *self.sizes))
             or numbers != wanted
             or len(self.low) not in bounds
-            or not all(abs(bound) < 3.5e38 for bound in (*self.low, *self.high))
+            or not all(abs(bound) < largest for bound in (*self.low, *self.high))
         ):
             raise PocketError(f"These actions contradict themselves: {self!r}.")
 

@@ -161,6 +161,8 @@ class Link(ABC):
             fleet = parse(self.transport.request("/v1/join", body))
         except Refused as error:
             raise Denied(str(error)) from error
+        if not isinstance(fleet.get("id"), str) or not isinstance(fleet.get("pretrained"), bool):
+            raise Unreachable(f"{self.cloud.url} answered, but named no fleet.")
         if fleet != self.fleet or not self.following:
             checked(self._agree)(fleet)
             self.fleet = fleet

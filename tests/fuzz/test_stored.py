@@ -1,0 +1,128 @@
+"""Policy files, run folders and the results of `dew run`."""
+
+import io
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pocketrl import Policy
+from pocketrl.api import report_runs
+from pocketrl.cluster.batch import Batch
+from pocketrl.cluster.table import read_commands
+from pocketrl.policy.archive import write_archive
+from pocketrl.training.folder import Folder
+from pocketrl.training.study import find_runs, group_runs
+from tests.fuzz.damage import (
+    damaged_bytes,
+    damaged_json,
+    damaged_text,
+    damaged_tree,
+    fuzz,
+    may_refuse,
+)
+from tests.policies import KINDS, make_observations, make_policy
+
+V1 = Path(__file__).parents[1] / "stored" / "v1"
+ARRAYS = st.builds(
+    np.full,
+    st.sampled_from([(), (0,), (1,), (8,), (3, 8), (8, 8), (0, 8)]),
+    st.sampled_from([0, 1]),
+    st.sampled_from(["f2", ">f4", "f8", "i1", "u8", "?", "c8", "U1", "M8[s]", "f4,f4"]),
+)
+
+
+def saved(kind):
+    make_policy(kind, np.random.default_rng(0)).save(file := io.BytesIO())
+    return file.getvalue()
+
+
+FILES = {kind: saved(kind) for kind in KINDS}
+FILE = st.sampled_from(list(FILES)).map(FILES.get)
+
+
+def must_act(file):
+    with may_refuse():
+        policy = Policy.load(file)
+        assert len(policy.act(make_observations(policy, np.random.default_rng(0), 2))) == 2
+        policy.save(io.BytesIO())
+
+
+@fuzz(300)
+@given(st.data())
+def test_damaged_bytes_never_change_a_policy(data):
+    with may_refuse():
+        policy = Policy.load(io.BytesIO(data.draw(damaged_bytes(FILES["dense"]))))
+        np.testing.assert_equal(policy.weights, Policy.load(io.BytesIO(FILES["dense"])).weights)
+
+
+@fuzz(400)
+@given(FILE, st.data())
+def test_a_policy_with_any_header_or_arrays(whole, data):
+    arrays = dict(np.load(io.BytesIO(whole)))
+    header = json.loads(arrays.pop("header").tobytes())
+    if data.draw(st.integers(0, 3)):
+        header = data.draw(damaged_tree(header))
+    else:
+        arrays = data.draw(damaged_tree(arrays, ARRAYS))
+    write_archive(file := io.BytesIO(), header, arrays)
+    must_act(file)
+
+
+@fuzz(100)
+@given(damaged_text("{'descr': '<f4', 'fortran_order': False, 'shape': (8, 8), }\n"))
+def test_a_policy_whose_array_describes_itself_wrongly(text):
+    array = b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text + bytes(256)
+    with (
+        zipfile.ZipFile(io.BytesIO(FILES["dense"])) as old,
+        zipfile.ZipFile(file := io.BytesIO(), "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, array if name == "1.w.npy" else old.read(name))
+    must_act(file)
+
+
+def damage_run(data):
+    """Make two runs that differ in their seed, and then in one damaged file."""
+    for seed in "01":
+        shutil.copytree(V1 / "run", f"runs/{seed}", dirs_exist_ok=True)
+    folder = Folder("runs/1")
+    folder.settings.write_text(folder.settings.read_text().replace('"seed": 0', '"seed": 1'))
+    path = data.draw(st.sampled_from([folder.settings, folder.results, folder.metrics]))
+    lines = path.read_text().splitlines(keepends=True)
+    if path == folder.metrics:
+        path.write_bytes(data.draw(damaged_text(lines[0] + lines[-1])))
+    else:
+        path.write_bytes(data.draw(damaged_json(json.loads("".join(lines)))))
+
+
+@fuzz(150)
+@given(st.data())
+def test_a_damaged_run_folder_is_refused_or_summed_up(data):
+    damage_run(data)
+    with may_refuse():
+        for group in group_runs(find_runs(["runs"])):
+            assert "return" in group.summary() and np.isfinite(group.curve()["steps"]).all()
+
+
+@fuzz(10)
+@given(st.data())
+def test_a_damaged_run_folder_is_refused_or_drawn(data):
+    damage_run(data)
+    with may_refuse():
+        assert len(report_runs(["runs"], "report")) > 1
+
+
+@fuzz(100)
+@given(st.data())
+def test_a_damaged_result_of_a_job(data):
+    shutil.copytree(V1 / "jobs", ".", dirs_exist_ok=True)
+    result = Path("out/1/result.json")
+    result.write_bytes(data.draw(damaged_json(json.loads(result.read_bytes()))))
+    commands = read_commands(Path("jobs.csv"), ["sort", "{file}"], [], None)
+    with may_refuse(), Batch(Path("out"), commands, retry_failed=False) as batch:
+        assert len(batch.table()[1]) == len(commands) >= len(batch.failures())
