@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -31,7 +32,8 @@ def enable_cache() -> None:
     """Keep compiled updates on disk, unless the user has chosen a cache or there is no room."""
     if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         return
-    folder = user_cache_path("pocketrl") / "jax"
+    # Versions of Python compress the same entry in different ways.
+    folder = user_cache_path("pocketrl") / "jax" / str(sys.implementation.cache_tag)
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if os.access(existing, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder))
