@@ -122,6 +122,8 @@ def test_slow_environments_step_in_other_processes_with_the_same_results():
         ("CartPole-v1", "random", {"options": {"colour": 2}}, "colour"),
         ("cartpole", "random", {"episodes": 0}, "episodes must be"),
         ("cartpole", "random", {"seed": 2**30}, "kept for training"),
+        ("cartpole", "random", {"seed": 0.5}, "seed must be a whole number"),
+        ("cartpole", "random", {"max_steps": -1}, "max_steps must be"),
         (Echo(), "random", {}, "Pass a function"),
         (lambda: 3, "random", {}, "not a Gymnasium environment"),
     ],

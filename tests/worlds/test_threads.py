@@ -1,6 +1,7 @@
 import pytest
 
-from pocketrl.worlds.threads import split
+from pocketrl import PocketError
+from pocketrl.worlds.threads import cores, split
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
@@ -20,3 +21,11 @@ def test_an_error_in_any_share_reaches_the_caller_after_the_others_finish(failin
     with pytest.raises(IndexError):
         split(work, 3, 3)
     assert len(finished) == 2
+
+
+def test_the_number_of_cores_can_be_set_but_only_to_a_number(monkeypatch):
+    monkeypatch.setenv("POCKETRL_THREADS", "3 ")
+    assert cores() == 3
+    monkeypatch.setenv("POCKETRL_THREADS", "auto")
+    with pytest.raises(PocketError, match="POCKETRL_THREADS"):
+        cores()

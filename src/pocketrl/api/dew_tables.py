@@ -12,7 +12,9 @@ from pocketrl.evaluation.episodes import play
 from pocketrl.evaluation.intervals import Estimate
 from pocketrl.evaluation.source import Source
 from pocketrl.policy import PocketError, Policy
-from pocketrl.policy.archive import written_whole
+from pocketrl.policy.errors import malformed, refuse_newer
+from pocketrl.policy.text import parse_json
+from pocketrl.policy.writing import replace_text
 from pocketrl.report.page import Section, write_page
 from pocketrl.worlds.dew import published
 from pocketrl.worlds.dew.published import HEURISTICS, Column
@@ -46,7 +48,7 @@ def make_tables(
             while len(played) < wanted:
                 scores = play(actor, min(wanted - len(played), SETS_AT_ONCE), len(played)).columns
                 played += np.column_stack([scores[measure] for measure in MEASURES]).tolist()
-                _write(path, results)
+                replace_text(path, json.dumps({"version": FORMAT_VERSION, "results": results}))
             found[column[:2], name] = np.array(played[:wanted])
     sections = [
         _section("Table 1. Share of jobs completed", published.COMPLETION, "completion", found),
@@ -77,18 +79,13 @@ def _identity(policy: Policy) -> str:
 def _read(path: Path) -> Results:
     if not path.exists():
         return {}
-    try:
-        stored = json.loads(path.read_text("utf-8"))
-        if stored["version"] == FORMAT_VERSION:
-            return dict(stored["results"])
-    except (ValueError, KeyError, TypeError):
-        pass
-    raise PocketError(f"{path} holds no tables that this pocketrl can read. Name another --out.")
-
-
-def _write(path: Path, results: Results) -> None:
-    with written_whole(path) as file:
-        file.write(json.dumps({"version": FORMAT_VERSION, "results": results}).encode())
+    stored = parse_json(path, path.read_bytes())  # which may be far above the usual limit
+    with malformed(f"Name another --out, since {path} is damaged or not ours"):
+        refuse_newer(path, stored["version"], FORMAT_VERSION)
+        return {
+            key: np.array(played, float).reshape(len(played), len(MEASURES)).tolist()
+            for key, played in stored["results"].items()
+        }
 
 
 def _section(title: str, columns: Sequence[Column], measure: str, found: dict) -> Section:

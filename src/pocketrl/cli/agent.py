@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
+from pocketrl.cli.shared import Json, Yes
+
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Inspect on-device agents and sensors."
 )
 
 Name = Annotated[str, typer.Argument(metavar="AGENT", help="An agent's name, or its store's file.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON only.")]
 
 BARS, BAR_WIDTH = 20, 40
 
@@ -114,9 +115,7 @@ def archive(agent: Name) -> None:
 
 
 @app.command()
-def erase(
-    agent: Name, yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False
-) -> None:
+def erase(agent: Name, yes: Yes = False) -> None:
     """Delete all that an agent has stored and learned, its archives included."""
     from pocketrl.device import database
 

@@ -14,7 +14,6 @@ def export(
 ) -> None:
     """Write a policy as ONNX or Core ML, with its scaling and encoding."""
     from pocketrl.export import export as export_policy
-    from pocketrl.policy import Policy
 
-    export_policy(Policy.load(policy), file)
+    export_policy(policy, file)
     typer.echo(f"Wrote {file}")

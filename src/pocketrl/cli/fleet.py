@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pocketrl.cli.agent import Json
+from pocketrl.cli.shared import Json, Yes
 
 if TYPE_CHECKING:
     from pocketrl.cloud.fleets import Fleets
@@ -25,7 +25,6 @@ Location = Annotated[
         help="An SQLite file or a postgresql:// URL. By default ~/.pocketrl/cloud.db.",
     ),
 ]
-Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 MODE_HELP = "shared: devices upload their readings. federated: only weights leave a device."
 
 
@@ -159,15 +158,13 @@ def _confirm(yes: bool, question: str) -> None:
 
 def _show(rows: Sequence[dict[str, Any]], as_json: bool, moment: str, if_empty: str) -> None:
     from pocketrl.cloud.status import ago
+    from pocketrl.policy.layout import align
 
     if as_json or not rows:
         typer.echo(json.dumps(rows, indent=2) if as_json else if_empty)
         return
     cells = [[ago(v) if k == moment else _cell(v) for k, v in row.items()] for row in rows]
-    lines = [list(rows[0]), *cells]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        typer.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+    typer.echo(align([list(rows[0]), *cells]))
 
 
 def _cell(value: Any) -> str:

@@ -17,6 +17,8 @@ Options = Annotated[
     list[str] | None,
     typer.Option("--option", metavar="KEY=VALUE", help="An option for the world. Repeatable."),
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON only.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 
 
 def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:

@@ -14,18 +14,18 @@ from typing import Any
 
 from pocketrl.cluster import network, recording
 from pocketrl.cluster.connection import connected
-from pocketrl.cluster.defaults import SILENCE, TRIES, WAIT
+from pocketrl.cluster.defaults import MAX_COST, SILENCE, TRIES, WAIT
 from pocketrl.cluster.devices import Job
 from pocketrl.cluster.dispatch import EAGER_SECONDS, Dispatcher, NoWorkers, WorkersLost
 from pocketrl.cluster.planner import Planner
 from pocketrl.cluster.roster import Roster
 from pocketrl.cluster.tasks import pack
 from pocketrl.policy import PocketError, Policy
+from pocketrl.policy.checks import number
 
 __all__ = ["DewExecutor", "NoWorkers", "WorkersLost"]
 
 FIRST_FREE = "first-free"
-MAX_COST = 1e18
 GATHER_SECONDS = 0.001  # lets a loop of submissions run on, so that its jobs are seen together
 
 
@@ -153,9 +153,8 @@ class DewExecutor(Executor):
         self.shutdown()
 
     def _enter(self, load: Callable[[], bytes], name: Any, cost: Any, size: int) -> Future[Any]:
-        if cost is not None and not 0 <= cost <= MAX_COST:
-            raise PocketError(f"A job's cost must be from 0 to {MAX_COST:g}, not {cost!r}.")
-        job = Job(load, name, cost and float(cost), float(size), time.perf_counter())
+        cost = None if cost is None else number("A job's cost", cost, 0, MAX_COST)
+        job = Job(load, name, cost, float(size), time.perf_counter())
         with self._lock:
             if self._refusal:
                 raise self._refusal

@@ -1,7 +1,6 @@
 """Addresses, the rule that only mutual TLS leaves loopback, and Dask's settings."""
 
 import asyncio
-import ipaddress
 import logging
 import os
 import ssl
@@ -14,6 +13,7 @@ import dask
 from distributed import Scheduler, Security
 from distributed.comm.addressing import unparse_host_port
 
+from pocketrl.policy.checks import is_loopback
 from pocketrl.policy.errors import PocketError
 
 AUTHORITY, MEMBER = "ca.pem", "member.pem"
@@ -60,7 +60,7 @@ def endpoint(address: str, tls: Folder | None) -> Endpoint:
     if not host or parts.scheme not in ("", "tcp", "tls"):
         raise PocketError(f"{address!r} is not an address. Give HOST:PORT, as 192.0.2.7:{PORT}.")
     if tls is None:
-        if parts.scheme == "tls" or not _is_loopback(host):
+        if parts.scheme == "tls" or not is_loopback(host):
             raise PocketError(
                 f"{address} needs TLS, because a cluster runs whatever its members send. Make "
                 "certificates with `pocketrl dew certs DIR`, and pass --tls DIR on each machine."
@@ -69,13 +69,6 @@ def endpoint(address: str, tls: Folder | None) -> Endpoint:
     if parts.scheme == "tcp":
         raise PocketError(f"{address} is unencrypted, which cannot go with --tls. Drop tcp://.")
     return Endpoint("tls", host, port, _security(Path(tls)))
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _security(folder: Path) -> Security:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from distributed import get_worker
 from distributed.protocol import deserialize_bytes, serialize_bytes
 
+from pocketrl.policy.writing import patiently
+
 METRIC = "pocketrl"  # the report's name in a worker's heartbeat
 REPORT_FILE = "POCKETRL_REPORT"  # the variable that tells a device's processes where it is
 
@@ -39,7 +41,7 @@ class Reply(NamedTuple):
 def read_report(worker: Any = None) -> dict[str, Any]:
     """Return the device's latest report. A plain Dask worker has none."""
     path = os.environ.get(REPORT_FILE)
-    return json.loads(Path(path).read_bytes()) if path else {}
+    return json.loads(patiently(Path(path).read_bytes)) if path else {}
 
 
 def pack(value: Any) -> bytes:

@@ -26,7 +26,7 @@ from pocketrl.cluster import network
 from pocketrl.cluster.commands import kill_tree
 from pocketrl.cluster.gauges import Gauges
 from pocketrl.cluster.tasks import METRIC, REPORT_FILE, read_report
-from pocketrl.policy.errors import PocketError
+from pocketrl.policy import checks
 
 MAX_CORES = 1024
 KNOCK_SECONDS, RETRY_SECONDS, WATCH_SECONDS, JOIN_SECONDS = 3.0, 0.25, 0.25, 20.0
@@ -42,9 +42,7 @@ FORKS = POSIX and sys.platform != "darwin"  # whose system libraries do not surv
 
 
 def count_cores(cores: int | None) -> int:
-    if cores is not None and not 1 <= cores <= MAX_CORES:
-        raise PocketError(f"cores must be from 1 to {MAX_CORES}, not {cores}.")
-    return cores or CPU_COUNT
+    return CPU_COUNT if cores is None else checks.count("cores", cores, MAX_CORES)
 
 
 def serve(

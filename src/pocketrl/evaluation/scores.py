@@ -10,6 +10,8 @@ from pocketrl.evaluation.episodes import REPORT_SEEDS, play
 from pocketrl.evaluation.intervals import Estimate
 from pocketrl.evaluation.source import Source
 from pocketrl.policy import PocketError
+from pocketrl.policy.checks import count
+from pocketrl.policy.layout import align
 from pocketrl.worlds import Metric
 from pocketrl.worlds.contract import Table
 
@@ -95,10 +97,10 @@ class Comparison:
 
     def notes(self) -> list[str]:
         """Return what a reader of the table needs to know."""
-        count = len(self[0].episodes["return"])
+        played = len(self[0].episodes["return"])
         paired = "; differences are paired" if len(self) > 1 else ""
-        notes = [f"{self.world}: means of {count} episodes ± 95% intervals{paired}."]
-        if count == 1:
+        notes = [f"{self.world}: means of {played} episodes ± 95% intervals{paired}."]
+        if played == 1:
             notes = [f"{self.world}: one episode."]
         for score in self:
             if capped := int(score.episodes["capped"].sum()):
@@ -130,13 +132,6 @@ class Comparison:
         return "\n".join([align(self.table()), *self.notes()])
 
 
-def align(rows: Sequence[Sequence[str]]) -> str:
-    """Lay a table out as text, with its first column to the left and the rest to the right."""
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows)
-    return "\n".join(line.rstrip() for line in lines)
-
-
 def compare(
     source: Source,
     entrants: Sequence[PolicyLike],
@@ -147,13 +142,14 @@ def compare(
     """Score each entrant on the episodes with seeds `seed` to `seed + episodes - 1`."""
     if not entrants:
         raise PocketError("Name at least one policy to evaluate.")
-    if not 1 <= episodes <= MAX_EPISODES:
-        raise PocketError(f"episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}.")
-    if seed not in REPORT_SEEDS or seed + episodes not in REPORT_SEEDS:
+    episodes = count("episodes", episodes, MAX_EPISODES)
+    seed = count("The seed", seed, low=0)
+    if seed + episodes not in REPORT_SEEDS:
         raise PocketError(
             f"The seed must be from 0 to {REPORT_SEEDS.stop - episodes - 1:,}, not {seed}. Higher "
             "ones are kept for training."
         )
+    max_steps = None if max_steps is None else count("max_steps", max_steps)
     actors = [resolve(entrant, source) for entrant in entrants]  # refuse any before playing one
     scores = []
     for actor in actors:

@@ -29,6 +29,7 @@ from pocketrl.worlds.threads import cores
 WorldLike = str | os.PathLike[str] | Callable[..., Any]
 
 SCENARIO_SUFFIXES = (".toml", ".cnf")
+OURS_TO_SET = ("num_envs", "autoreset_mode", "copy")
 CPU_TICK = 1 / 64 if sys.platform == "win32" else 0.0  # by which its CPU clock advances
 PROBE_STEPS, PROBE_SECONDS = 30, 0.05 + 10 * CPU_TICK
 SECONDS_PER_PROCESS = 500e-6  # of stepping in each batch; less does not pay for the pipe
@@ -118,6 +119,11 @@ class Source:
         """
         mode = AutoresetMode.SAME_STEP if restart else AutoresetMode.DISABLED
         if self.spec and self.compiled:
+            for name in self.options.keys() & OURS_TO_SET:
+                raise PocketError(
+                    f"The option {name} is for `gymnasium.make_vec`; here pocketrl sets it. Leave "
+                    "it out. To train on more or fewer copies, use --set envs=N."
+                )
             options = {"threads": threads, **self._arguments, **self.options}
             return gymnasium.make_vec(self.spec, count, autoreset_mode=mode, copy=False, **options)
         if self._sample[2] is None:

@@ -9,8 +9,9 @@ from pocketrl.policy.errors import needs_extra
 __all__ = ["export"]
 
 
-def export(policy: Policy, file: str | os.PathLike[str]) -> None:
-    """Write `policy` in the format that the file's ending names: `.onnx` or `.mlmodel`."""
+def export(policy: Policy | str | os.PathLike[str], file: str | os.PathLike[str]) -> None:
+    """Write a `Policy`, its file or its run folder as `file`, a `.onnx` or a `.mlmodel`."""
+    policy = policy if isinstance(policy, Policy) else Policy.load(policy)
     path = Path(file)
     with needs_extra("export"):
         if path.suffix.lower() == ".onnx":

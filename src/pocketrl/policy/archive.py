@@ -3,9 +3,8 @@
 import json
 import math
 import os
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,34 +12,15 @@ import numpy as np
 
 from pocketrl.policy.errors import WRONG_VALUES, PocketError, refuse_newer
 from pocketrl.policy.text import MAX_JSON_BYTES, Place, parse_json
+from pocketrl.policy.writing import written_whole
 
-Source = str | os.PathLike[str] | IO[bytes]
+PathOrFile = str | os.PathLike[str] | IO[bytes]
 
 HEADER = "header.npy"
 MAX_ARRAYS = 4096
-REPLACE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)  # seconds
 
 
-@contextmanager
-def written_whole(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a file that takes the place of `path` once it is complete and on disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        for pause in REPLACE_PAUSES:  # Windows refuses while a reader or a virus scanner has it
-            with suppress(PermissionError):
-                partial.replace(path)
-                return
-            time.sleep(pause)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_archive(target: Source, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+def write_archive(target: PathOrFile, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
     """Write a file whole or not at all. `header` names its `format` and `version`."""
     if isinstance(target, str | os.PathLike):
         with written_whole(Path(target)) as file:
@@ -51,7 +31,7 @@ def write_archive(target: Source, header: dict[str, Any], arrays: Mapping[str, A
 
 
 def read_archive(
-    source: Source, kind: str, version: int, max_bytes: int
+    source: PathOrFile, kind: str, version: int, max_bytes: int
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Read a `pocketrl KIND` file of at most `version` that unpacks to at most `max_bytes`."""
     with open_archive(source, kind, version, max_bytes) as (header, archive):
@@ -61,7 +41,7 @@ def read_archive(
 
 @contextmanager
 def open_archive(
-    source: Source, kind: str, version: int, max_bytes: int
+    source: PathOrFile, kind: str, version: int, max_bytes: int
 ) -> Iterator[tuple[dict[str, Any], Any]]:
     """Check a file's kind, version and sizes, and yield its header and its `ZipFile`."""
     import tokenize

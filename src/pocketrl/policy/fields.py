@@ -78,6 +78,16 @@ class Inputs:
         width = sum(field.size for field in self.fields)
         return (-1, width) if self.kind == "set" else (width,)
 
+    @cached_property
+    def columns(self) -> list[Field]:
+        """The field that each raw number of a vector, or of a set's row, belongs to."""
+        return [field for field in self.fields for _ in range(field.size)]
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """The least and the greatest value of each of `columns`, as two rows."""
+        return np.array([field.bounds for field in self.columns]).T
+
     @property
     def encoded_shape(self) -> tuple[int, ...]:
         """The shape of one observation after `encode`."""

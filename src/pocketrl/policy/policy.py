@@ -1,6 +1,5 @@
 """`Policy`: a trained network with all that it needs to act, and its file."""
 
-import math
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -9,19 +8,18 @@ from typing import Any, Literal
 import numpy as np
 
 from pocketrl.policy import table  # noqa: F401  (adds its kind of layer)
-from pocketrl.policy.archive import Source, read_archive, write_archive
+from pocketrl.policy.archive import PathOrFile, read_archive, write_archive
 from pocketrl.policy.choice import choose, draw_noise, groups
 from pocketrl.policy.errors import WRONG_VALUES, PocketError
 from pocketrl.policy.history import first_frames, push_frames
 from pocketrl.policy.interface import Interface
-from pocketrl.policy.layers import ACTIVATIONS, Layer
+from pocketrl.policy.layers import Layer
 from pocketrl.policy.network import Network, Weights
+from pocketrl.policy.validation import shapes_agree, validate
 
 FORMAT_VERSION = 1
 FILE_NAME = "policy.npz"  # in a run's folder
 MAX_BYTES = 512 * 2**20
-MAX_INPUTS = 2**24  # numbers in one encoded observation
-MAX_LAYERS, MAX_WORK = 256, 2**27  # the second in numbers that the layers hold for one observation
 
 
 @dataclass(eq=False, repr=False)
@@ -69,7 +67,7 @@ class Policy:
         raw = inputs.pack(observation)
         single = raw.ndim == len(inputs.shape)
         batch = raw[None] if single else raw
-        if not _shapes_agree(inputs.shape, batch.shape[1:]):
+        if not shapes_agree(inputs.shape, batch.shape[1:]):
             raise PocketError(
                 f"This policy is for {self.interface}, but the observation has shape {raw.shape}."
             )
@@ -121,7 +119,7 @@ class Policy:
             f"{source} was trained for {self.interface}, which does not fit {interface}.{detail}"
         )
 
-    def save(self, target: Source) -> None:
+    def save(self, target: PathOrFile) -> None:
         """Write the policy to a path or a binary file."""
         header = {
             "format": "pocketrl policy",
@@ -141,7 +139,7 @@ class Policy:
         write_archive(target, header, {**arrays, "log_std": self.log_std})
 
     @classmethod
-    def load(cls, source: Source, *, max_bytes: int = MAX_BYTES) -> "Policy":
+    def load(cls, source: PathOrFile, *, max_bytes: int = MAX_BYTES) -> "Policy":
         """Read a policy from a path, a run's folder or a binary file. Nothing in it is executed."""
         if isinstance(source, str | os.PathLike) and os.path.isdir(source):  # noqa: PTH112
             source = Path(source, FILE_NAME)
@@ -157,72 +155,10 @@ class Policy:
                 Interface.from_dict(header["interface"]), layers, weights, header["head"], log_std,
                 header["frameskip"], header["stack"], dict(header["training"]),
             )  # fmt: skip
-            policy._validate()
+            validate(policy)
         except WRONG_VALUES as error:
             what = "The data" if hasattr(source, "read") else source
             raise PocketError(
                 f"{what} is a damaged or oversized policy file: {error!s:.300}"
             ) from error
         return policy
-
-    def _validate(self) -> None:
-        inputs, actions = self.interface.inputs, self.interface.actions
-        counts = (self.stack, 64), (self.frameskip, 1000), (len(self.layers), MAX_LAYERS)
-        if not all(type(count) is int and 1 <= count <= most for count, most in counts):
-            raise ValueError("its frame skip, stacking or number of layers is outside the limits")
-        if self.head not in ("logits", "values") or inputs.kind not in ("vector", "set", "image"):
-            raise ValueError("its head or its kind of observation is unknown")
-        if self.log_std.shape != (actions.outputs * (actions.kind == "continuous"),):
-            raise ValueError("its log_std does not fit its actions")
-        sides = [side for each in inputs.fields for side in (*each.shape, each.categories)]
-        if not all(type(side) is int and side >= 0 for side in sides):
-            raise ValueError("a field's shape or categories are not whole numbers")
-        if not all(
-            isinstance(name, str) for name in (*actions.names, *(f.name for f in inputs.fields))
-        ):
-            raise ValueError("a field or an action has no name")
-        if not 0 < _size(inputs.encoded_shape) * self.stack <= MAX_INPUTS:
-            raise ValueError(
-                f"its observation is empty or above the limit of {MAX_INPUTS:,} numbers"
-            )
-        for array in (self.log_std, *(a for layer in self.weights for a in layer.values())):
-            if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
-                raise ValueError("a weight is not finite")
-        self._validate_layers()
-
-    def _validate_layers(self) -> None:
-        actions, work = self.interface.actions, 0
-        shapes = list(self.network.shapes())
-        for index, wanted in enumerate(self.network.weight_shapes()):
-            if getattr(self.layers[index], "activation", "linear") not in ACTIVATIONS:
-                raise ValueError(f"layer {index} has an unknown activation")
-            for name, shape in wanted.items():
-                array = self.weights[index][name]
-                if not _shapes_agree(shape, array.shape):
-                    raise ValueError(f"weight {index}.{name} has shape {array.shape}, not {shape}")
-            if "keys" in wanted and len({len(self.weights[index][name]) for name in wanted}) > 1:
-                raise ValueError("its table has more or fewer keys than rows")
-            # A convolution spreads out its patches, and a table compares an input with every key.
-            held = wanted["w"][0] if "w" in wanted else np.size(self.weights[index].get("keys", ()))
-            work += _size(shapes[index + 1]) + held * _size(shapes[index + ("w" in wanted)][:-1])
-        if work > MAX_WORK:
-            raise ValueError(f"its layers hold {work:,} numbers, above the limit of {MAX_WORK:,}")
-        output = shapes[-1]
-        if output != (-1 if actions.kind == "set" else actions.outputs,):
-            raise ValueError(f"its network gives outputs of shape {output}, for {actions}")
-        # Layers that agree on paper can still fail to run, so try them once.
-        blank = np.zeros((1, *map(abs, self.network.input_shape)), np.float32)
-        with np.errstate(all="ignore"):
-            if self.network(np, self.weights, blank).shape != (1, *map(abs, output)):
-                raise ValueError("its layers do not give the shapes that they declare")
-
-
-def _size(shape: tuple[int, ...]) -> int:
-    """Count a set as one row."""
-    return abs(math.prod(shape))
-
-
-def _shapes_agree(wanted: tuple[int, ...], found: tuple[int, ...]) -> bool:
-    return wanted == found or (
-        len(wanted) == len(found) and all(w in (f, -1) for w, f in zip(wanted, found, strict=True))
-    )

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from pocketrl.policy import PocketError, policy
-from pocketrl.policy.archive import open_archive, read_archive, write_archive, written_whole
+from pocketrl.policy.archive import open_archive, read_archive, write_archive
 from pocketrl.policy.errors import WRONG_VALUES, malformed, refuse_newer
 from pocketrl.policy.text import load_json, read_lines
+from pocketrl.policy.writing import replace_text
 from pocketrl.training.plan import FORMAT_VERSION, Plan, versions
 
 RUNS = Path("runs")
@@ -46,7 +47,7 @@ class Folder:
         text = json.dumps({**plan.to_dict(), "versions": versions()}, indent=2)
         if replace:
             self.refuse_newer()
-            _replace(self.settings, text)
+            replace_text(self.settings, text)
             return
         try:
             with self.settings.open("x", encoding="utf-8") as file:
@@ -134,7 +135,7 @@ class Folder:
         return rows
 
     def write_results(self, results: dict[str, Any]) -> None:
-        _replace(self.results, json.dumps(results, indent=2))
+        replace_text(self.results, json.dumps(results, indent=2))
 
     def read_results(self) -> dict[str, Any]:
         if not self.results.exists():
@@ -198,8 +199,3 @@ def _occupied(path: Path) -> PocketError:
         f"{path} is already in use, and no run overwrites another. Choose another --out, or "
         "continue that run with --resume."
     )
-
-
-def _replace(path: Path, text: str) -> None:
-    with written_whole(path) as file:
-        file.write(text.encode())

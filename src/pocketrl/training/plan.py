@@ -1,13 +1,13 @@
 """`Plan`: everything that decides a run, as it is recorded in the run's folder."""
 
 import json
-import math
 import os
 import platform
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pocketrl.policy import PocketError
+from pocketrl.policy.checks import count, number
 from pocketrl.training.settings import Settings, build_settings
 
 FORMAT_VERSION = 1
@@ -30,12 +30,11 @@ class Plan:
     started_from: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.seed, int) or self.seed < 0:
-            raise PocketError(f"The seed must be a whole number from 0 up, not {self.seed!r}.")
-        if self.minutes is not None and not 0 < self.minutes < math.inf:
-            raise PocketError(f"minutes must be a number above 0, not {self.minutes!r}.")
-        if self.until is not None and not math.isfinite(self.until):
-            raise PocketError(f"until must be a finite return, not {self.until!r}.")
+        count("The seed", self.seed, low=0)
+        if self.minutes is not None and not number("minutes", self.minutes) > 0:
+            raise PocketError(f"minutes must be above 0, not {self.minutes!r}.")
+        if self.until is not None:
+            number("until", self.until)
 
     def progress(self, steps: int, seconds: float) -> float:
         """Return the share of the budget that is spent."""

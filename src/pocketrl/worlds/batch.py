@@ -1,7 +1,6 @@
 """The batch runner: many copies of one world, stepped by one compiled call."""
 
 import math
-import numbers
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -11,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
-from pocketrl.policy import PocketError
+from pocketrl.policy import PocketError, checks
 from pocketrl.policy.errors import unknown
 from pocketrl.worlds import loop
 from pocketrl.worlds.compiler import compiled, scenery_painter, specialise
@@ -57,15 +56,13 @@ class Batch:
         time_limit: int | None = None,
         threads: int | None = None,
     ) -> None:
-        sticky: Any = repeat_action_probability
-        if not isinstance(sticky, numbers.Real) or not 0 <= float(sticky) <= 1:
-            raise PocketError(f"repeat_action_probability must be from 0 to 1, not {sticky!r}.")
+        sticky = checks.number("repeat_action_probability", repeat_action_probability, 0, 1)
         limit = world.time_limit if time_limit is None else time_limit
         self.world = world
-        self.count = _whole("num_envs", count, MAX_COPIES)
-        self.frameskip = _whole("frameskip", frameskip, MAX_FRAMESKIP)
-        self.time_limit = None if limit is None else _whole("time_limit", limit, 2**62)
-        self.threads = None if threads is None else _whole("threads", threads, 1024)
+        self.count = checks.count("num_envs", count, MAX_COPIES)
+        self.frameskip = checks.count("frameskip", frameskip, MAX_FRAMESKIP)
+        self.time_limit = None if limit is None else checks.count("time_limit", limit, 2**62)
+        self.threads = None if threads is None else checks.count("threads", threads, 1024)
         self._frame = _frame_shape(world, obs_type, obs_size)
         image = self._frame[:2] if obs_type == "grayscale" else self._frame
         self.interface = world.interface(image)
@@ -258,29 +255,22 @@ def _stage(world: World, frame: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray
     return plans, backdrop
 
 
-def _whole(name: str, value: Any, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 1 <= value <= most:
-        raise PocketError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
-    return int(value)
-
-
 def _frame_shape(world: World, obs_type: str, size: int | Sequence[int]) -> tuple[int, ...]:
-    if obs_type not in COLOURS:
+    if str(obs_type) not in COLOURS:
         raise unknown("obs_type", obs_type, COLOURS)
     if obs_type == "features":
         return ()
     if world.draw is None:
         raise PocketError(f"The {world.name} world has no picture, only features.")
     sides = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
-    return (*(_whole("obs_size", side, MAX_SIDE) for side in sides), COLOURS[obs_type])
+    return (*(checks.count("obs_size", side, MAX_SIDE) for side in sides), COLOURS[obs_type])
 
 
 def _observation_space(world: World, image: tuple[int, ...]) -> spaces.Box:
     if image:
         return spaces.Box(0, 255, image, np.uint8)
     largest = float(np.finfo(np.float32).max)
-    bounds = [field.bounds for field in world.fields for _ in range(math.prod(field.shape))]
-    low, high = np.clip(bounds, -largest, largest).astype(np.float32).T
+    low, high = world.interface().inputs.bounds.clip(-largest, largest).astype(np.float32)
     if world.rows:
         low, high = np.tile(low, (world.rows, 1)), np.tile(high, (world.rows, 1))
     return spaces.Box(low, high, dtype=np.float32)

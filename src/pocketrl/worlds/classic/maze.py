@@ -6,7 +6,8 @@ the goal pays 1 and ends the episode. The shortest path of the 6 x 9 maze takes 
 
 import numpy as np
 
-from pocketrl.policy import Field, PocketError
+from pocketrl.policy import Field
+from pocketrl.policy.checks import count, number
 from pocketrl.worlds.chance import randint, random
 from pocketrl.worlds.contract import RUNNING, WON, Metric, Record, World
 from pocketrl.worlds.kernel import kernel
@@ -94,14 +95,10 @@ def make(size: int | None = None, slip: float = 0.0, change_at: int = 0) -> Worl
         slip: The chance that a random move replaces the chosen one.
         change_at: The episode, counted from 1 at a seeded reset, from which a gap is closed.
     """
-    if size is not None and (type(size) is not int or not len(PLAN[0]) <= size <= MAX_SIDE):
-        raise PocketError(f"size must be a whole number from 9 to {MAX_SIDE}, not {size!r}.")
-    if not isinstance(slip, int | float) or not 0 <= slip <= 1:
-        raise PocketError(f"slip must be a chance from 0 to 1, not {slip!r}.")
-    if type(change_at) is not int or not 0 <= change_at < 2**62:
-        raise PocketError(f"change_at must be an episode's number, not {change_at!r}.")
+    slip, change_at = number("slip", slip, 0, 1), count("change_at", change_at, 2**62, low=0)
     plan = np.array([list(row) for row in PLAN])
-    if size:
+    if size is not None:
+        size = count("size", size, MAX_SIDE, low=len(PLAN[0]))
         plan = plan[np.ix_(*(np.arange(size) * side // size for side in plan.shape))]
     rows, columns = plan.shape
     level = np.zeros((), LEVEL)

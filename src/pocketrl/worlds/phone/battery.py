@@ -6,12 +6,10 @@ screen is turned up by its user with chance 0.05. The day ends after 48 slots, o
 is empty.
 """
 
-import math
-from numbers import Real
-
 import numpy as np
 
 from pocketrl.policy import Field, PocketError
+from pocketrl.policy.checks import number
 from pocketrl.worlds.chance import random
 from pocketrl.worlds.contract import ENDED, RUNNING, Record, World
 from pocketrl.worlds.kernel import kernel
@@ -97,14 +95,14 @@ def make(
         consumption: Paid when the drain is below the last slot's.
         base_drain: Points of charge that a slot costs with a dark screen.
     """
-    options = (survival, comfort, consumption, base_drain)
-    for name, value in zip(LEVEL.names or (), options, strict=True):
-        if not isinstance(value, Real) or not math.isfinite(value):
-            raise PocketError(f"The option {name} must be a number, not {value!r}.")
+    options = (
+        number("survival", survival),
+        number("comfort", comfort),
+        number("consumption", consumption),
+        number("base_drain", base_drain, 0),
+    )
     if comfort > 0:
         raise PocketError(f"comfort is what a dark evening slot pays: pass comfort={-comfort}.")
-    if base_drain < 0:
-        raise PocketError(f"base_drain must be 0 or more, not {base_drain}.")
     drain = (Field("drain", low=0, high=base_drain + TENTHS),) if consumption else ()
     return World(
         name="battery",
