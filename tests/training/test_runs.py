@@ -64,6 +64,21 @@ def test_resuming_refuses_other_settings(train):
     run = train(Echo, steps=500)
     with pytest.raises(PocketError, match=r"gamma 0\.99, not 0\.5"):
         pocketrl.train(Echo, out=run.folder, resume=True, settings={"gamma": 0.5})
+    with pytest.raises(PocketError, match="--from None, not 'a Policy'"):
+        pocketrl.train(Echo, out=run.folder, resume=True, start_from=run.policy)
+
+
+def test_a_run_stopped_before_its_first_check_resumes_with_its_budget_spent(train):
+    stopped = train("cartpole", steps=100_000, callback=lambda progress: False)
+    resumed = pocketrl.train("cartpole", out=stopped.folder, resume=True, steps=1)
+    assert (resumed.steps, resumed.stopped_by) == (stopped.steps, "budget")
+    np.testing.assert_equal(resumed.policy.weights, stopped.policy.weights)
+
+
+def test_seeds_may_be_numpys_and_one_of_their_folders_resumes_alone(train):
+    runs = train("cartpole", steps=500, seed=np.int64(3), seeds=np.int64(2))
+    alone = pocketrl.train("cartpole", "PPO", out=runs[1].folder, resume=True, steps=1000)
+    assert (alone.folder.name, alone.steps) == ("seed-4", 1024)
 
 
 def test_ctrl_c_keeps_the_best_policy(train, tmp_path):

@@ -101,7 +101,8 @@ class Session:
             reason = self._loop(folder, callback, interrupted)
             self._save(folder)
             folder.write_metrics(self.rows)
-            if reason in ("interrupt", "callback"):  # after saving, so that resuming is exact
+            # After saving, so that resuming is exact. A resumed run may have no step left to take.
+            if reason in ("interrupt", "callback") or self.best is None:
                 self._check(folder)
             assert self.best is not None
             self.best.save(folder.policy)  # a stopped run may have left a later one

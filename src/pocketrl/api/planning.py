@@ -1,0 +1,141 @@
+"""Turns the arguments of `pocketrl.train` into a `Plan`, for a new run or a resumed one."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pocketrl.evaluation.actors import load_policy
+from pocketrl.evaluation.source import Source
+from pocketrl.policy import PocketError, Policy
+from pocketrl.training.folder import Folder
+from pocketrl.training.plan import Plan, as_stored
+from pocketrl.training.settings import Settings, build_settings, choose_settings
+
+
+@dataclass(frozen=True)
+class Request:
+    """What was asked for. `changes` are the settings, `steps` among them; None was not given."""
+
+    algo: str | None
+    changes: dict[str, Any]
+    minutes: float | None
+    until: float | None
+    seed: int | None
+    seeds: int | None
+    start_from: Policy | str | os.PathLike[str] | None
+
+
+class Planned(NamedTuple):
+    """A plan, the world with all of its options, and the policy to start from."""
+
+    plan: Plan
+    source: Source
+    start: Policy | None
+    seeds: int | None  # None for a lone run, even where that is one `seed-N` folder of several
+
+
+def plan_anew(source: Source, request: Request) -> Planned:
+    algo, start_from, start = request.algo, request.start_from, None
+    if algo == "distill":
+        start_from = start_from or "pretrained"
+        _require_compiled(source)
+    if start_from is not None:
+        start = start_from if isinstance(start_from, Policy) else load_policy(start_from, source)
+        if algo == "distill":
+            source = source.with_options({"obs_type": "grayscale", "frameskip": start.frameskip})
+        source = source.suiting(start)
+        algo = algo or _algo_of(start)
+    algo, settings = choose_settings(source, algo, request.changes)
+    settings = _placed(source, algo, settings)
+    if settings.device == "gpu":
+        from pocketrl.training.gpu.sizing import scaled
+
+        settings = scaled(source, algo, settings, request.changes)
+    by_time_alone = request.minutes and "steps" not in request.changes
+    plan = Plan(
+        world=source.name,
+        algo=algo,
+        settings=settings,
+        options=source.options,
+        seed=request.seed or 0,
+        seeds=request.seeds,
+        steps=None if by_time_alone else settings.steps,
+        minutes=request.minutes,
+        until=request.until,
+        started_from=_label(start_from),
+    )
+    return Planned(plan, source, start, plan.seeds)
+
+
+def plan_resumed(source: Source, request: Request, path: Path) -> Planned:
+    """Take up the plan of the run or runs in `path`, with any new budget and device."""
+    started = sorted(path.glob("seed-*"), key=lambda each: (len(each.name), each.name))
+    first = Folder(started[0] if started else path)
+    plan = first.read_plan()
+    if request.seeds and not started:
+        raise PocketError(f"{path} holds a single run. Resume it without --seeds.")
+    settings = build_settings(plan.algo, {**asdict(plan.settings), **request.changes})
+    _refuse_changes(first, plan, source, request, settings)
+    source = source.with_options(plan.options)
+    plan = replace(
+        plan,
+        settings=_placed(source, plan.algo, settings),
+        seeds=request.seeds or plan.seeds,
+        steps=settings.steps if "steps" in request.changes else plan.steps,
+        minutes=plan.minutes if request.minutes is None else request.minutes,
+        until=plan.until if request.until is None else request.until,
+    )
+    start = Policy.load(first.start) if plan.started_from else None
+    return Planned(plan, source, start, plan.seeds if started else None)
+
+
+def _refuse_changes(
+    folder: Folder, plan: Plan, source: Source, request: Request, settings: Settings
+) -> None:
+    compared = {
+        "world": (plan.world, source.name),
+        "algo": (plan.algo, request.algo),
+        "seed": (plan.seed, request.seed),
+        "--from": (plan.started_from, _label(request.start_from)),
+    }
+    for name, value in asdict(settings).items():
+        if name not in ("steps", "device"):
+            compared[name] = getattr(plan.settings, name), value
+    for name, value in source.options.items():
+        compared[f"option {name}"] = plan.options.get(name), as_stored(value)
+    for name, (old, new) in compared.items():
+        if new is not None and new != old:
+            raise PocketError(
+                f"{folder.path} was started with {name} {old!r}, not {new!r}. A resumed run may "
+                "change only its budget and device; to change more, start a new one with --from."
+            )
+
+
+def _label(start_from: Policy | str | os.PathLike[str] | None) -> str | None:
+    if isinstance(start_from, Policy):
+        return "a Policy"
+    return os.fspath(start_from) if start_from else None
+
+
+def _placed(source: Source, algo: str, settings: Settings) -> Settings:
+    """Settle `device=auto`, so that a run's folder records where it trained."""
+    if settings.device != "auto":
+        return settings
+    from pocketrl.training.gpu.choosing import faster_device
+
+    return replace(settings, device=faster_device(source, algo, settings))
+
+
+def _require_compiled(source: Source) -> None:
+    if not source.compiled:
+        raise PocketError(
+            f"Distillation needs a pocketrl world, with features and a picture, and {source.name} "
+            "is not one. Use --algo ppo."
+        )
+
+
+def _algo_of(policy: Policy) -> str | None:
+    """Return the algorithm that carries on from a policy. A pupil goes on without its teacher."""
+    algo = policy.training.get("algo") or ("dqn" if policy.head == "values" else None)
+    return None if algo == "distill" else algo
