@@ -2,14 +2,17 @@
 
 import os
 import sys
+from concurrent.futures import Future
+from pathlib import Path
 from queue import SimpleQueue
 
 import pytest
 
 from pocketrl import PocketError
 from pocketrl.cluster import files
-from pocketrl.cluster.batch import take
 from pocketrl.cluster.commands import STDOUT, run_command
+from pocketrl.cluster.shelf import Shelf
+from pocketrl.cluster.tasks import REPORT_FILE, read_report
 from tests.cluster.helpers import POCKETRL, free_address, running
 
 
@@ -28,16 +31,31 @@ def test_a_script_from_windows_runs_without_its_executable_bit():
     assert run_command(["./job.sh", "x"], script, None).files[STDOUT].data == b"ran x\n"
 
 
-def test_no_wait_for_a_result_is_too_long_for_ctrl_c():
+def test_no_wait_for_a_result_is_too_long_for_ctrl_c(tmp_path, monkeypatch):
     class Slow(SimpleQueue):
         def get(self, timeout):
             waits.append(timeout)
             if len(waits) == 2:
-                self.put("result")
+                job.set_result(None)
             return super().get(timeout=0)
 
-    waits = []
-    assert take(Slow()) == "result" and len(waits) == 2 and max(waits) <= 1
+    waits, job = [], Future()
+    monkeypatch.setattr("pocketrl.cluster.shelf.SimpleQueue", Slow)
+    with Shelf(tmp_path) as shelf:
+        shelf.expect("label", job)
+        assert shelf.take() == ("label", job) and len(waits) == 2 and max(waits) <= 1
+
+
+def test_a_report_that_is_being_replaced_is_read_a_moment_later(monkeypatch):
+    def read_bytes(path):
+        if refusals:
+            raise refusals.pop()
+        return b'{"name": "board"}'
+
+    refusals = [PermissionError(), PermissionError()]
+    monkeypatch.setenv(REPORT_FILE, "report.json")
+    monkeypatch.setattr(Path, "read_bytes", read_bytes)
+    assert read_report() == {"name": "board"}
 
 
 def test_a_worker_that_can_neither_fork_nor_signal_a_group_does_jobs(tmp_path):

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from pocketrl import PocketError
 from pocketrl.cluster import files
+from pocketrl.cluster.batch import Batch
 from pocketrl.cluster.commands import run_command
+from pocketrl.cluster.shelf import Shelf
 from pocketrl.cluster.table import read_commands
 
 
@@ -60,7 +62,15 @@ def test_a_cost_that_is_ambiguous_or_no_number_is_refused(costs):
 )
 def test_what_stands_above_the_header_is_never_a_job(text, word):
     (command,) = read(text, "echo", word)
-    assert (command.words, command.cells) == (["echo", "1"], {"photo": "1", "size": "2"})
+    assert (command.words, command.header) == (["echo", "1"], ["photo", "size"])
+
+
+def test_the_results_keep_columns_whose_names_repeat_or_are_empty():
+    commands = read("a,note,note,,\n1,x,y,z,w", "echo", "{a}")
+    with Batch(Path("out"), commands, retry_failed=False) as batch:
+        batch.results[1] = {"exit_code": 0}
+        header, (row,) = batch.table()
+    assert (header[-5:], row[-5:]) == (["a", "note", "note", "", ""], ["1", "x", "y", "z", "w"])
 
 
 def test_other_braces_are_text():
@@ -101,16 +111,16 @@ def test_files_that_the_command_names_are_sent_with_those_that_send_names():
 
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "{outside}", "", "."])
 def test_nothing_is_written_outside_the_output_folder(tmp_path, name):
-    with files.Shelf(Path("out")) as shelf, pytest.raises(PocketError, match="leads out"):
+    with Shelf(Path("out")) as shelf, pytest.raises(PocketError, match="leads out"):
         shelf.put("1", {name.format(outside=tmp_path / "x"): files.File(b"")})
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] in ([], [".lock"])
 
 
 def test_an_output_folder_has_one_writer_and_no_strangers():
-    with files.Shelf(Path("out")), pytest.raises(PocketError, match="Another run"):
-        files.Shelf(Path("out"))
+    with Shelf(Path("out")), pytest.raises(PocketError, match="Another run"):
+        Shelf(Path("out"))
     with pytest.raises(PocketError, match="holds other files"):
-        files.Shelf(Path())
+        Shelf(Path())
 
 
 def test_a_command_returns_what_it_made_or_changed_but_no_links():

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from contextlib import chdir, closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from typer.testing import CliRunner
 
 import pocketrl
 from pocketrl import sweep
-from pocketrl.api import report_runs
+from pocketrl.api import dew_tables, report_runs
 from pocketrl.cli import app
 from pocketrl.cloud.database import Database
 from pocketrl.device import Agent, Sensor
@@ -50,6 +51,19 @@ def run_jobs(v1):
 
 def run_sweep(v1):
     return sweep.run(v1 / "sweep" / "sweep.toml", v1 / "sweep" / "out")
+
+
+def run_a_larger_sweep(v1):
+    file = v1 / "larger.toml"
+    file.write_text('worlds = ["corridor"]\nsteps = 64')
+    try:
+        return sweep.run(file, v1 / "sweep" / "out")
+    finally:
+        file.unlink()
+
+
+def make_tables(v1):
+    return dew_tables.make_tables(None, "pretrained", 1, v1 / "tables", lambda line: None)
 
 
 def test_a_policy_acts_as_it_did(v1):
@@ -93,6 +107,24 @@ def test_a_sweep_trains_nothing_again_and_its_run_resumes(v1):
     assert resume(run, steps=512).metrics[0]["steps"] < 256
 
 
+def test_the_dew_tables_play_only_a_policy_that_is_new_to_them(v1, monkeypatch):
+    def play(actor, episodes, seed):
+        assert actor.name == "policy"
+        return SimpleNamespace(columns=dict.fromkeys(dew_tables.MEASURES, np.ones(episodes)))
+
+    monkeypatch.setattr(dew_tables, "play", play)
+    *_, on_25_devices = make_tables(v1)
+    assert on_25_devices.table[1][:3] == ["bpa", "0.38 (0.31)", "0.46 (0.34)"]
+
+
+@pytest.mark.parametrize("text", ["{}", '{"version": 1, "results": {"a": [[1]]}}'])
+def test_the_dew_tables_replace_no_other_results(v1, text):
+    (path := v1 / "tables" / "results.json").write_text(text)
+    with pytest.raises(pocketrl.PocketError, match="Name another --out"):
+        make_tables(v1)
+    assert path.read_text() == text
+
+
 def test_a_server_keeps_its_fleet(v1):
     def fleet(*arguments):
         done = CliRunner().invoke(app, ["fleet", *arguments, "--database", str(v1 / "cloud.db")])
@@ -133,6 +165,8 @@ def make_newer(path):
         ("cloud.db", lambda v1: Database(v1 / "cloud.db")),
         ("jobs/out/2/result.json", run_jobs),
         ("sweep/out/*/seed-0/settings.json", run_sweep),
+        ("sweep/out/*/seed-0/checkpoint.npz", run_a_larger_sweep),
+        ("tables/results.json", make_tables),
     ],
 )
 def test_a_newer_version_is_refused_and_no_file_changes(v1, file, use):

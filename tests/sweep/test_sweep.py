@@ -120,7 +120,7 @@ def test_a_search_closes_in_on_a_known_best(tmp_path):
         ('world = "cartpole"\nversion = 2', "Upgrade"),
         ('world = "cartpole"\nseeds = 1e3', "whole number"),
         ('world = "cartpole"\nseeds = 1_000_000_000_000', "limit"),
-        ('world = "cartpole"\nminutes = "two"', "must be a number"),
+        ('world = "cartpole"\nminutes = "two"', "must be a finite number"),
         ('world = "cartpole"\n[grid]\ngamma = 0.9', "must be a list"),
         ('world = "cartpole"\n[grid]\ngama = [0.9]', "Did you mean 'gamma'"),
         ('world = "cartpole"\n[search]\ngamma = {low = 0.9, high = 2}', "gamma must be"),

@@ -1,17 +1,15 @@
 """`pocketrl dew run`, `worker`, `scheduler` and `certs`."""
 
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from pocketrl.cli.progress import Tally, counting
 from pocketrl.cluster.defaults import HOT, RESERVE, SILENCE, TRIES, WAIT
 
-PLAIN_LINES = 10  # of progress, where the output is not a terminal
 FAILURES_SHOWN = 10
 
 Cluster = Annotated[
@@ -100,7 +98,7 @@ def run(
                     tries=tries, silence=silence,
                 )  # fmt: skip
                 with executor, counting("jobs") as tally:
-                    tally.invite(listen, tls)
+                    invite(tally, listen, tls)
                     tally.show(earlier, len(commands))
                     for finished in batch.run(executor, timeout):
                         if not quiet:
@@ -186,58 +184,14 @@ def certs(
     )
 
 
-class Tally:
-    """Shows a count: as a bar on a terminal, and as a few plain lines anywhere else."""
+def invite(tally: Tally, listen: str | None, tls: Path | None) -> None:
+    """Say how devices join, since nothing else happens until one does."""
+    from pocketrl.cluster.network import endpoint
 
-    def __init__(self, what: str, bar: Any) -> None:
-        self.what, self.bar, self.printed, self.started = what, bar, 0, time.monotonic()
-        self.task = bar.add_task(what, total=None)
-
-    def show(self, done: int, total: int) -> None:
-        self.bar.update(self.task, completed=done, total=total)
-        if self.bar.disable and (line := done * PLAIN_LINES // total) != self.printed:
-            self.printed, seconds = line, time.monotonic() - self.started
-            typer.echo(f"{done:,} of {total:,} {self.what}, {seconds:.0f} s", err=True)
-
-    def invite(self, listen: str | None, tls: Path | None) -> None:
-        """Say how devices join, since nothing else happens until one does."""
-        from pocketrl.cluster.network import endpoint
-
-        if listen:
-            where = endpoint(listen, tls)
-            host = "THIS_MACHINE" if where.everywhere else where.host
-            address = where._replace(host=host).address.partition("://")[2]
-            certificates = f" --tls {tls}" * bool(tls)
-            line = f"Devices join with: pocketrl dew worker {address}{certificates}\n"
-            self.echo(b"", line.encode())
-
-    def echo(self, stdout: bytes, stderr: bytes) -> None:
-        """Pass on what a job printed, byte for byte, above the bar."""
-        if stdout or stderr:
-            self.bar.live.stop()
-            for stream, data in ((sys.stdout, stdout), (sys.stderr, stderr)):
-                unended = data and stream.isatty() and not data.endswith(b"\n")
-                typer.echo(data + b"\n" * bool(unended), nl=False, file=stream.buffer)
-            self.bar.start()
-
-
-@contextmanager
-def counting(what: str) -> Iterator[Tally]:
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    bar = progress.Progress(
-        what, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(),
-        progress.TimeRemainingColumn(), console=console, transient=True, refresh_per_second=4,
-        redirect_stdout=False, redirect_stderr=False, disable=not console.is_terminal,
-    )  # fmt: skip
-    bar.start()
-    try:
-        yield Tally(what, bar)
-    except KeyboardInterrupt:
-        bar.live.stop()
-        typer.echo(f"Stopped. Finished {what} are kept: repeat the command to go on.", err=True)
-        raise typer.Exit(130) from None
-    finally:
-        bar.live.stop()
+    if listen:
+        where = endpoint(listen, tls)
+        host = "THIS_MACHINE" if where.everywhere else where.host
+        address = where._replace(host=host).address.partition("://")[2]
+        certificates = f" --tls {tls}" if tls else ""
+        line = f"Devices join with: pocketrl dew worker {address}{certificates}\n"
+        tally.echo(b"", line.encode())

@@ -5,18 +5,9 @@ from typing import Annotated
 
 import typer
 
-from pocketrl.cli.cluster import (
-    TRIES,
-    WAIT,
-    Cluster,
-    Cores,
-    Listen,
-    Tls,
-    Tries,
-    Wait,
-    counting,
-    needs_dask,
-)
+from pocketrl.cli.cluster import Cluster, Cores, Listen, Tls, Tries, Wait, invite, needs_dask
+from pocketrl.cli.progress import counting
+from pocketrl.cluster.defaults import TRIES, WAIT
 
 
 def sweep(
@@ -36,7 +27,7 @@ def sweep(
         from pocketrl.sweep import run
 
     with counting("runs") as tally:
-        tally.invite(listen, tls)
+        invite(tally, listen, tls)
         result = run(
             file, out, progress=tally.show, cluster=cluster, listen=listen, tls=tls, cores=cores,
             wait=wait, tries=tries,

@@ -3,17 +3,14 @@
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from pocketrl.cli.progress import watching
 from pocketrl.cli.shared import Options, World, parse_pairs
-
-PLAIN_LINES = 10  # of progress, where the output is not a terminal
 
 
 def train(
@@ -55,9 +52,9 @@ def train(
     from pocketrl.api.training import Interrupted
 
     try:
-        with _progress(world) as callback:
+        with watching(world) as callback:
             result = api.train(
-                world, algo and algo.lower(), steps=steps, minutes=minutes, until=until,  # type: ignore[arg-type]
+                world, algo, steps=steps, minutes=minutes, until=until,  # type: ignore[arg-type]
                 seed=seed, seeds=seeds, out=out, settings=parse_pairs(changes),
                 options=parse_pairs(option), start_from=start_from, resume=resume,
                 callback=callback,
@@ -108,37 +105,3 @@ def _of_seeds(runs: list[Any], until: float | None) -> str:
         f"Policies: {first.folder.parent / 'seed-*' / 'policy.npz'}",
         f"Report: {first.folder.parent / 'summary.html'}",
     ])  # fmt: skip
-
-
-def _status(progress: Any) -> str:
-    best = "" if progress.best_return is None else f", best return {progress.best_return:.4g}"
-    if "cells" in progress.metrics:
-        best = f", searching ({progress.metrics['cells']:,} cells)"
-    return f"{progress.steps:,} steps{best}"
-
-
-@contextmanager
-def _progress(world: str) -> Iterator[Callable[[Any], None]]:
-    """Show a bar on a terminal, and a few plain lines anywhere else."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        printed = 0
-
-        def print_line(progress: Any) -> None:
-            nonlocal printed
-            if (line := int(progress.share * PLAIN_LINES)) != printed:
-                printed = line
-                typer.echo(f"{progress.share:4.0%}  {_status(progress)}", err=True)
-
-        yield print_line
-        return
-    name, status = (
-        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[status]}")
-    )
-    columns = name, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), status
-    with Progress(*columns, console=console, refresh_per_second=4) as bar:
-        task = bar.add_task(Path(world).name, total=1, status="starting (a first run compiles)")
-        yield lambda progress: bar.update(task, completed=progress.share, status=_status(progress))

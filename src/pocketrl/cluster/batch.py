@@ -6,14 +6,13 @@ import json
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from pocketrl.cluster.commands import STDERR, STDOUT, WATCH_SECONDS, Outcome, run_command
-from pocketrl.cluster.executor import DewExecutor, NoWorkers
-from pocketrl.cluster.files import File, Shelf, digests, read_files
+from pocketrl.cluster.commands import STDERR, STDOUT, Outcome, run_command
+from pocketrl.cluster.executor import DewExecutor
+from pocketrl.cluster.files import File, digests, read_files
+from pocketrl.cluster.shelf import Shelf
 from pocketrl.cluster.table import Command
 from pocketrl.policy.errors import WRONG_VALUES, PocketError, refuse_newer
 from pocketrl.policy.text import load_json
@@ -47,22 +46,21 @@ class Batch(Shelf):
 
     def run(self, executor: DewExecutor, timeout: float | None) -> Iterator[Printed]:
         """Run the pending jobs, and yield what each printed once its result is stored."""
-        back: SimpleQueue[tuple[Command, Future[Outcome]]] = SimpleQueue()
         for command in self.pending:
             make = functools.partial(self._call, command, timeout)
             future = executor.submit_lazily(make, command.words[0], command.cost, command.size)
-            future.add_done_callback(functools.partial(_hand_in, back, command))
+            self.expect(command, future)
         for _ in self.pending:
-            yield self._store(*take(back))
+            yield self._store(*self.take())
 
     def table(self) -> tuple[list[str], list[list[Any]]]:
         """Return a header, and a row for each finished job."""
         rows = [
-            [command.number, *map(result.get, COLUMNS), *command.cells.values()]
+            [command.number, *map(result.get, COLUMNS), *command.cells]
             for command in self.commands
             if (result := self.results.get(command.number))
         ]
-        return ["job", *COLUMNS, *self.commands[0].cells], rows
+        return ["job", *COLUMNS, *self.commands[0].header], rows
 
     def failures(self) -> list[str]:
         return [
@@ -83,8 +81,6 @@ class Batch(Shelf):
     def _store(self, command: Command, future: Future[Outcome]) -> Printed:
         try:
             outcome = future.result()
-        except NoWorkers as error:
-            raise PocketError(f"{error} Finished jobs are kept: repeat the command.") from error
         except Exception as error:
             outcome = Outcome(None, {}, error=str(error) or repr(error))
         inputs = self._sent.pop(command.number, {})
@@ -128,17 +124,6 @@ class Batch(Shelf):
                 continue
             fix = "Delete that folder" if result["exit_code"] == 0 else "Pass --retry-failed"
             raise PocketError(f"{path.parent} {cause}. {fix}, or choose another --out.")
-
-
-def take(queue: SimpleQueue[Any]) -> Any:
-    """Wait for an item in short spells, since Ctrl-C cannot end a wait on Windows."""
-    while True:
-        with suppress(Empty):
-            return queue.get(timeout=WATCH_SECONDS)
-
-
-def _hand_in(queue: SimpleQueue[Any], command: Command, future: Future[Outcome]) -> None:
-    queue.put((command, future))
 
 
 def _read_result(path: Path) -> dict[str, Any]:

@@ -3,20 +3,16 @@
 import hashlib
 import os
 import re
-import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import NamedTuple
-
-import locket
 
 from pocketrl.policy.errors import PocketError
 
 MAX_BYTES = 2**30  # each way, for one job: they pass through memory
-LOCK, PARTIAL = ".lock", ".partial"
 WINDOWS = os.name == "nt"
 # Windows drops a name's trailing dots and spaces, reads a colon as a drive or a stream, and takes
 # some names for devices, so that what is written to `aux.txt` would be lost.
@@ -104,30 +100,3 @@ def scratch_folder(files: Files) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="job-", ignore_cleanup_errors=True) as folder:
         write_files(Path(folder), files)
         yield Path(folder)
-
-
-class Shelf(ExitStack):
-    """An output folder, held by one coordinator. Each result appears in it whole, or not at all."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__()
-        if path.is_file() or (path.is_dir() and any(path.iterdir()) and not (path / LOCK).exists()):
-            raise PocketError(f"{path} holds other files. Choose a new or empty folder as --out.")
-        path.mkdir(parents=True, exist_ok=True)
-        self.path = path
-        try:
-            self.enter_context(locket.lock_file(str(path / LOCK), timeout=0))
-        except locket.LockError:
-            raise PocketError(
-                f"Another run is writing to {path}. Wait for it, or stop it."
-            ) from None
-        self.callback(shutil.rmtree, path / PARTIAL, ignore_errors=True)
-
-    def put(self, name: str, files: Files) -> None:
-        partial, target = self.path / PARTIAL, self.path / name
-        shutil.rmtree(partial, ignore_errors=True)
-        write_files(partial / "new", files, durably=True)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if target.exists():
-            target.rename(partial / "old")
-        (partial / "new").rename(target)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
+from pocketrl.cluster.defaults import MAX_COST
 from pocketrl.cluster.files import listing, total_size
 from pocketrl.policy.errors import PocketError, unknown
 from pocketrl.policy.sheet import TOTAL, Row, Sheet, plain_number
 from pocketrl.policy.text import Place
 
-MAX_JOBS, MAX_COST = 1_000_000, 1e18
+MAX_JOBS = 1_000_000
 NUMBER = "#"
 # `{name}`, or `{{name}}` for those very characters. Other braces, as in `${HOME}`, are text.
 PLACEHOLDER = re.compile(r"\{(\{[\w#][\w .-]*\})\}|(?<!\$)\{(#|\w[\w .-]*)\}")
@@ -27,7 +28,8 @@ WINDOWS_SHELLS = r"cmd|powershell|pwsh|.*\.(bat|cmd)"  # these join all their ar
 
 class Command(NamedTuple):
     number: int  # from 1
-    cells: dict[str, str]
+    header: list[str]  # as the table has it: names may repeat or be empty
+    cells: list[str]
     words: list[str]
     inputs: list[str]  # files under the current folder
     size: int  # their bytes
@@ -61,8 +63,7 @@ def read_commands(
             size = total_size(Path(), inputs)
         except (PocketError, OSError) as error:
             raise Place(path, line).error(error) from None
-        cells = dict(zip(sheet.header, row, strict=True))
-        commands.append(Command(number, cells, words, inputs, size, declared))
+        commands.append(Command(number, sheet.header, row, words, inputs, size, declared))
     return commands
 
 

@@ -5,26 +5,22 @@ import json
 import os
 import re
 import statistics
-import tomllib
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 from pocketrl.api import report_runs
 from pocketrl.cluster import files
-from pocketrl.cluster.batch import take
-from pocketrl.cluster.executor import FIRST_FREE, DewExecutor, NoWorkers
-from pocketrl.evaluation.source import SCENARIO_SUFFIXES, Source
+from pocketrl.cluster.executor import FIRST_FREE, DewExecutor
+from pocketrl.cluster.shelf import Shelf
 from pocketrl.policy import PocketError, Policy
-from pocketrl.sweep.spec import Point, Range, Spec, read_spec
-from pocketrl.sweep.task import inside, train_here
+from pocketrl.policy.layout import align
+from pocketrl.sweep.inputs import check, gather
+from pocketrl.sweep.spec import Point, Spec, read_spec
+from pocketrl.sweep.task import train_here
 from pocketrl.training.folder import RUNS, Folder
-from pocketrl.training.plan import Plan
-from pocketrl.training.settings import choose_settings
 
 Progress = Callable[[int, int], None]  # runs that are done, and all runs
 MAX_LABEL = 80
@@ -41,10 +37,10 @@ class Result:
     failures: list[str]
 
     def __str__(self) -> str:
-        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in self.table]
-        lines += ["", *(f"Best at its checks: {point}" for point in self.best), *self.failures]
-        return "\n".join(lines + [f"Report: {self.folder / 'summary.html'}"] * bool(self.runs))
+        notes = [*(f"Best at its checks: {point}" for point in self.best), *self.failures]
+        if not self.runs:
+            return "\n".join(notes)
+        return "\n".join([align(self.table), "", *notes, f"Report: {self.folder / 'summary.html'}"])
 
 
 def run(
@@ -57,12 +53,16 @@ def run(
     """Run or resume the sweep in a TOML file. The other keywords are `DewExecutor`'s."""
     path = Path(file)
     spec = read_spec(path)
+    inputs, folder = {}, Path(out or RUNS / path.stem)
     try:
-        inputs = {point.world: _inputs(path.parent, point.world, spec) for point in spec.points}
-        _check(spec, inputs)
+        for world in dict.fromkeys(point.world for point in spec.points):
+            inputs[world] = gather(path.parent, world, spec)
+            check(world, inputs[world], spec)
     except PocketError as error:
         raise PocketError(f"{path}: {error}") from None
-    with Sweep(Path(out or RUNS / path.stem), spec, inputs, cluster, progress) as sweep:
+    for earlier in folder.glob("*/seed-*"):
+        Folder(earlier).refuse_newer()
+    with Sweep(folder, spec, inputs, cluster, progress) as sweep:
         best = sweep.search() if spec.search else sweep.grid()
         runs = [sweep.path / name for name in sweep.names if name not in sweep.failures]
         table = report_runs(runs, sweep.path) if runs else []
@@ -71,7 +71,7 @@ def run(
     )
 
 
-class Sweep(files.Shelf):
+class Sweep(Shelf):
     """A run's folder is named after all that decides it, so an edited sweep keeps what fits."""
 
     def __init__(
@@ -83,7 +83,6 @@ class Sweep(files.Shelf):
         self.names: dict[str, int] = {}  # of the runs asked for, with how often
         self.failures: dict[str, str] = {}
         self._running: set[str] = set()
-        self._back: SimpleQueue[tuple[str, str, Future[Any]]] = SimpleQueue()
         self._executor: DewExecutor | None = None
         self._digests = {world: files.digests(given) for world, given in inputs.items()}
 
@@ -135,22 +134,17 @@ class Sweep(files.Shelf):
                     DewExecutor(policy=FIRST_FREE, training=True, **self.cluster)
                 )
                 future = self._executor.submit_lazily(partial(self._call, point, seed), "", None, 0)
-                future.add_done_callback(partial(self._hand_in, name, f"{point} seed={seed}"))
+                self.expect((name, f"{point} seed={seed}"), future)
                 self._running.add(name)
         self._show()
 
     def _call(self, point: Point, seed: int) -> Callable[[], Any]:
         return partial(train_here, {**point.keywords(), "seed": seed}, self.inputs[point.world])
 
-    def _hand_in(self, name: str, label: str, future: Future[Any]) -> None:
-        self._back.put((name, label, future))
-
     def _take_one(self) -> None:
-        name, label, future = take(self._back)
+        (name, label), future = self.take()
         self._running.remove(name)
-        if isinstance(error := future.exception(), NoWorkers):
-            raise PocketError(f"{error} Finished runs are kept: repeat the command.") from error
-        if error:
+        if error := future.exception():
             cause = error if isinstance(error, PocketError) else repr(error)
             self.failures[name] = f"Failed: {label}: {cause}"
         else:
@@ -160,49 +154,3 @@ class Sweep(files.Shelf):
     def _show(self) -> None:
         done = sum(times for name, times in self.names.items() if name not in self._running)
         self.progress(done, self.spec.runs)
-
-
-def _inputs(home: Path, world: str, spec: Spec) -> files.Files:
-    """Return what goes with a world's runs: `files`, and its own module, or scenario and jobs."""
-    module = world.rpartition(":")[0].partition(".")[0]
-    names = [*spec.files, *(n for n in (module, f"{module}.py") if module and (home / n).exists())]
-    if Path(world).suffix.lower() in SCENARIO_SUFFIXES:
-        names += files.listing(home, world)
-        try:
-            jobs = tomllib.loads((home / world).read_text("utf-8-sig"))["jobs"]["file"]
-            names.append(os.path.normpath(Path(world).parent / jobs))
-        except (
-            LookupError,
-            TypeError,
-            ValueError,
-        ):  # it names none, or `_check` says what is wrong
-            pass
-    found = {each for name in names for each in files.listing(home, name)}
-    return files.read_files(home, sorted(name for name in found if "__pycache__" not in name))
-
-
-def _check(spec: Spec, inputs: dict[str, files.Files]) -> None:
-    """Refuse a bad world or setting before anything is trained, seeing what a worker will see."""
-    trials: list[dict[str, Any]] = [{}]
-    for name, of in spec.search.space.items() if spec.search else ():
-        trials += [{name: value} for value in ((of.low, of.high) if isinstance(of, Range) else of)]
-    for world, given in inputs.items():
-        sources: dict[str, Source] = {}
-        with files.scratch_folder(given) as folder, inside(folder):
-            for point in (point for point in spec.points if point.world == world):
-                for chosen in trials:
-                    asked = replace(point, choices={**point.choices, **chosen}).keywords()
-                    source = sources.setdefault(
-                        repr(asked["options"]), Source(world, asked["options"])
-                    )
-                    _check_run(source, asked)
-
-
-def _check_run(source: Source, asked: dict[str, Any]) -> None:
-    steps = {"steps": asked["steps"]} if "steps" in asked else {}
-    algo, settings = choose_settings(source, asked["algo"], {**asked["settings"], **steps})
-    budget = {name: asked[name] for name in ("minutes", "until") if name in asked}
-    for name, value in budget.items():
-        if type(value) not in (int, float):
-            raise PocketError(f"{name} must be a number, not {value!r}.")
-    Plan(world=source.name, algo=algo, settings=settings, **budget)

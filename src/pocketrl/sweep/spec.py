@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pocketrl.policy.checks import count
 from pocketrl.policy.errors import PocketError, refuse_newer, unknown
 from pocketrl.policy.text import load_toml
 
@@ -96,7 +97,7 @@ def _spec(found: dict[str, Any]) -> Spec:
         if (name := PLURALS.get(key.lower(), key.lower())) in top:
             raise PocketError(f"{name} is given twice, once as {key}. Keep one.")
         top[name] = value
-    refuse_newer("It", _whole("version", top.get("version", VERSION), 1), VERSION)
+    refuse_newer("It", count("version", top.get("version", VERSION)), VERSION)
     for key in top.keys() - set(KEYS):
         raise PocketError(f"{unknown('key', key, KEYS)} A trainer's setting goes under [settings].")
     if not (worlds := _names(top, "worlds")):
@@ -110,8 +111,8 @@ def _spec(found: dict[str, Any]) -> Spec:
         raise PocketError(f"{name} is in both [grid] and [search]. Keep one.")
     seeds = top.get("seeds", 1)
     if not isinstance(seeds, list):
-        seeds = range(min(_whole("seeds", seeds, 1), MAX_RUNS + 1))
-    seeds = [_whole("A seed", seed, 0) for seed in _values("seeds", list(seeds)[: MAX_RUNS + 1])]
+        seeds = range(min(count("seeds", seeds), MAX_RUNS + 1))
+    seeds = [count("A seed", seed, low=0) for seed in _values("seeds", list(seeds)[: MAX_RUNS + 1])]
     axes: list[list[Any]] = [worlds, [*algos] or [None], *grid.values()]
     if math.prod(map(len, axes)) * len(seeds) * (search.trials if search else 1) > MAX_RUNS:
         raise PocketError(f"That makes more than {MAX_RUNS:,} runs, which is the limit.")
@@ -120,12 +121,6 @@ def _spec(found: dict[str, Any]) -> Spec:
         for world, algo, *values in itertools.product(*axes)
     ]
     return Spec(points, seeds, _names(top, "files"), search)
-
-
-def _whole(what: str, value: Any, least: int) -> int:
-    if type(value) is not int or value < least:
-        raise PocketError(f"{what} must be a whole number from {least} up, not {value!r}.")
-    return value
 
 
 def _names(top: dict[str, Any], key: str) -> list[str]:
@@ -161,9 +156,9 @@ def _values(name: str, values: Any) -> list[Any]:
 
 
 def _search(table: dict[str, Any]) -> Search:
-    trials = _whole("trials", table.pop("trials", TRIALS), 1)
-    parallel = _whole("parallel", table.pop("parallel", PARALLEL), 1)
-    seed = _whole("The search's seed", table.pop("seed", 0), 0)
+    trials = count("trials", table.pop("trials", TRIALS))
+    parallel = count("parallel", table.pop("parallel", PARALLEL))
+    seed = count("The search's seed", table.pop("seed", 0), low=0)
     if not table:
         raise PocketError("[search] needs a setting, as in: gamma = { low = 0.9, high = 0.999 }")
     space = {
