@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
-from pocketrl.cli import train
+from pocketrl.cli import app, train
 from pocketrl.cli.shared import parse_pairs
 
 ENVIRONMENT = """
@@ -92,6 +93,7 @@ def test_worlds_lists_the_names():
         (["train", "cartpole", "--set", "gamma"], "KEY=VALUE"),
         (["train", "cartpole", "--steps", "0"], "steps must be"),
         (["train", "cartpole", "--resume"], "no run of cartpole"),
+        (["train", "cartpole", "--option", "num_envs=8"], "--set envs=N"),
         (["report", "."], "holds no run"),
         (["export", "absent.npz", "out.onnx"], "Cannot read absent.npz"),
     ],
@@ -100,6 +102,17 @@ def test_mistakes_get_a_message_and_leave_nothing_behind(tmp_path, arguments, me
     done = pocketrl(*arguments, cwd=tmp_path)
     assert done.returncode != 0 and message in done.stderr and "Traceback" not in done.stderr
     assert not any(tmp_path.iterdir())
+
+
+def test_eval_replaces_its_own_table_of_jobs_and_no_other(tmp_path):
+    mine = tmp_path / "jobs.csv"
+    mine.write_text("name,below\nsmall,20000\n")
+    command = ["eval", "dew-25", "rr", "--episodes", "1", "--option", "jobs=3", "--jobs"]
+    refused = CliRunner().invoke(app, [*command, str(mine)])
+    assert "would replace" in str(refused.exception) and "small" in mine.read_text()
+    for _ in range(2):
+        assert CliRunner().invoke(app, [*command, str(tmp_path / "new.csv")]).exit_code == 0
+    assert len((tmp_path / "new.csv").read_text().splitlines()) == 1 + 3
 
 
 def test_values_are_read_as_people_type_them():

@@ -8,6 +8,8 @@ import typer
 
 from pocketrl.cli.shared import Options, World, parse_pairs
 
+JOBS_HEADER = b"job_id,device,arrival_ms,start_ms,"
+
 
 def evaluate(
     world: World,
@@ -32,6 +34,8 @@ def evaluate(
     from pocketrl import PocketError, api
     from pocketrl.report.sheets import write_csv
 
+    if jobs:
+        _refuse_other_table(jobs)
     scores = api.evaluate(
         world, policies, episodes=episodes, seed=seed, options=parse_pairs(option),
         max_steps=max_steps,
@@ -48,3 +52,16 @@ def evaluate(
             for row in zip(*(column.tolist() for column in (table or {}).values()), strict=True)
         )
         write_csv(jobs, [*first, *["policy"] * several], rows)
+
+
+def _refuse_other_table(path: Path) -> None:
+    """The option is easily taken for an input, and the user's own jobs must not be replaced."""
+    from pocketrl import PocketError
+
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(JOBS_HEADER)) not in (b"", JOBS_HEADER):
+                raise PocketError(
+                    f"--jobs writes a table, and would replace {path}. Name a new file. Jobs to "
+                    f'play go in the scenario, under [jobs]: file = "{path.name}"'
+                )
