@@ -9,7 +9,9 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 from pocketrl import PocketError, evaluate
+from pocketrl.evaluation.episodes import OUTSIDE_CAP, step_cap
 from pocketrl.evaluation.intervals import Estimate
+from pocketrl.evaluation.source import Source
 from tests.toys import Echo, Forbidden, Toy
 
 
@@ -59,6 +61,11 @@ def test_an_endless_episode_is_capped_and_says_so():
     scores = evaluate(Endless, "random", episodes=2)
     assert scores[0]["return"] == 10_000
     assert "2 episodes were capped at 10,000 steps" in str(scores)
+
+
+def test_an_id_whose_time_limit_is_lifted_counts_as_endless():
+    assert step_cap(Source("Pendulum-v1")) == np.inf
+    assert step_cap(Source("Pendulum-v1", {"max_episode_steps": -1})) == OUTSIDE_CAP
 
 
 def test_the_baselines_switch_actions_as_often_as_they_should():

@@ -82,6 +82,8 @@ class Source:
         declared = self.options.get("time_limit") or self.options.get("max_episode_steps")
         if self.rules:
             return declared or self.rules.time_limit
+        if declared == -1:  # Gymnasium's way to lift an id's own limit
+            return None
         return declared or (self.spec.max_episode_steps if self.spec else None)
 
     def with_options(self, defaults: Mapping[str, Any]) -> "Source":
@@ -125,7 +127,8 @@ class Source:
                     "it out. To train on more or fewer copies, use --set envs=N."
                 )
             options = {"threads": threads, **self._arguments, **self.options}
-            return gymnasium.make_vec(self.spec, count, autoreset_mode=mode, copy=False, **options)
+            make: Any = self.spec.vector_entry_point
+            return make(num_envs=count, autoreset_mode=mode, copy=False, **options)
         if self._sample[2] is None:
             return self._maker(num_envs=count, seed=seed)()
         return Copies(self._maker(), count, mode, min(threads or count, self._processes(count)))

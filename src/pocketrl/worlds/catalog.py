@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import gymnasium
 
+from pocketrl.policy.checks import count
 from pocketrl.policy.errors import unknown
 from pocketrl.worlds import arcade, classic, dew, phone
 from pocketrl.worlds.contract import World
@@ -35,7 +36,8 @@ class Maker:
         own = [name for name in inspect.signature(make).parameters if name not in self.arguments]
         shared = [*Batch.__init__.__kwdefaults__, *runner.__init__.__kwdefaults__]  # type: ignore[misc]
         if steps := options.pop("max_episode_steps", None):  # Gymnasium's name, in steps
-            options["time_limit"] = steps * options.get("frameskip", 1)
+            frameskip = count("frameskip", options.get("frameskip", 1))
+            options["time_limit"] = count("max_episode_steps", steps) * frameskip
         for name in options.keys() - {*own, *shared, "num_envs"}:
             raise unknown("option", name, own + shared)
         world = make(**self.arguments, **{key: options.pop(key) for key in own if key in options})
