@@ -75,10 +75,12 @@ class Planned:
     def begin(self, saved: Mapping[str, np.ndarray] | None) -> None:
         if saved:
             self.learner.load(saved)
-        elif self._origin:
+        if self._origin:
             table = QLearning(origin=self._origin)
             table.start(self._origin.interface, np.random.default_rng(0))
-            self.learner.take(table.save())
+            if not saved:
+                self.learner.take(table.save())
+            self.learner.respect(table.save())
 
     def absorb(self, batches: Sequence[Batch], hurry: bool) -> Iterator[None]:
         for batch in batches:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.learning.anchor import Anchor
 from pocketrl.learning.dense import DenseNet, adam_step, flush_tiny
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import Familiarity
@@ -106,7 +107,7 @@ class DQN:
         self.gamma = inherited if self._gamma is None else self._gamma
         self.rates = self._rates or [FINE_TUNING_RATE if origin else RATE]
         first = self.net.flatten(origin.weights if origin else network.init(rng, last_gain=0))
-        self._anchor = first if origin else np.zeros_like(first)
+        self.anchor = Anchor(origin, self.net, self.gamma) if origin else None
         self._flat = np.stack([first, first, first, 0 * first, 0 * first])
         self.online, self.frozen, self.averaged = self._flat[:3]
         self._online, self._frozen, self._averaged = map(self.net.views, self._flat[:3])
@@ -125,6 +126,8 @@ class DQN:
         batches = -(-self.batches * min(len(fresh), self.run_every) // self.run_every)
         self.familiarity.add(fresh["state"], fresh["action"])
         self.seen += len(fresh)
+        if self.anchor:
+            self.anchor.review(fresh, self.averaged)
         self.taught += int(fresh["taught"].sum())
         if len(replay) >= FIRST_RUN or self.seen >= FIRST_RUN:
             self.run(replay, rng, batches or self.batches)
@@ -162,12 +165,17 @@ class DQN:
             return
         rate = self.rates[min(self.runs, len(self.rates) - 1)]
         self._shift_values(targets[0], states[0], sample["action"][0])
-        self._descend(sample, states, targets, spread, rate)
+        firmness = self.anchor.firmness(len(replay)) if self.anchor else 0.0
+        if self.anchor and firmness:
+            states = np.concatenate([states, self.anchor.probes(sample["state"], rng)], axis=1)
+        self._descend(sample, states, targets, spread, rate, firmness)
         self.runs += 1
 
         pull = rate * self.weight_decay * batches * self.epochs * min(SCARCE / len(replay), 1)
         pull *= ANCHORING if self.origin else 1
-        decay = np.float32(min(pull, 0.5)) * (self.online - self._anchor)
+        decay = np.float32(min(pull, 0.5)) * (
+            self.online - (self.anchor.weights if self.anchor else 0)
+        )
         decay[: self.net.first_trained] = decay[self.net.last_bias] = 0
         self.online -= decay
         share = AVERAGING if self.origin else max(AVERAGING, 1 / self.runs)
@@ -210,22 +218,28 @@ class DQN:
         targets: np.ndarray,
         spread: float,
         rate: float,
+        firmness: float,
     ) -> None:
-        net, moments = self.net, self._flat[3:]
+        """With any `firmness`, each batch of `states` is followed by the anchor's probes."""
+        net, moments, size = self.net, self._flat[3:], self.batch_size
         steps = np.full_like(self.online, rate)
         for last in net.views(steps)[net.dense[-1]].values():
             last *= spread
             last[..., 1:] *= ADVANTAGE_RATE if net.dueling else 1
         taken = sample["action"][..., None] == np.arange(self.interface.actions.outputs)
-        weight = np.float32(1 / (self.batch_size * spread**2))
+        weight = np.float32(1 / (size * spread**2))
         weights, targets = taken * weight, targets[..., None]
         teaching = self.taught and 1 - (self.seen - self.taught) / (TEACHING_LASTS * self.taught)
         for k in list(range(len(states))) * self.epochs:
             flow = net.forward(self._online, states[k])
-            slope = (flow[-1] - targets[k]) * weights[k]
+            values = flow[-1][:size]
+            slope = (values - targets[k]) * weights[k]
             if teaching > 0:
-                push = _margin_slope(flow[-1], taken[k], MARGIN * spread * teaching)
+                push = _margin_slope(values, taken[k], MARGIN * spread * teaching)
                 slope += push * (sample["taught"][k, :, None] * weight * np.float32(teaching))
+            if self.anchor and firmness:
+                held = self.anchor.slope(flow[-1][size:], states[k, size:])
+                slope = np.concatenate([slope, held * (weight * np.float32(firmness))])
             gradient = net.backward(self._online, flow, slope)
             gradient[net.last_layer] *= spread
             self.updates += 1
@@ -244,12 +258,15 @@ class DQN:
     def save(self) -> dict[str, np.ndarray]:
         counters = np.array([self.runs, self.updates, self.seen, self.taught], np.int64)
         counted = {"tries": self.familiarity.counts, "counters": counters}
-        return {"weights": self._flat, "reward_range": self._reward_range, **counted}
+        anchor = self.anchor.save() if self.anchor else {}
+        return {"weights": self._flat, "reward_range": self._reward_range, **counted, **anchor}
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._flat[:], self.familiarity.counts[:] = arrays["weights"], arrays["tries"]
         self._reward_range[:] = arrays["reward_range"]
         self.runs, self.updates, self.seen, self.taught = arrays["counters"].tolist()
+        if self.anchor:
+            self.anchor.load(arrays, self.averaged)
 
 
 def _margin_slope(values: np.ndarray, taken: np.ndarray, margin: float) -> np.ndarray:

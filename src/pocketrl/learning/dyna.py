@@ -13,7 +13,7 @@ from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import BINS, Grid
 from pocketrl.learning.learner import GAMMA, count, number
 from pocketrl.learning.model import ENDING, Model, Pair
-from pocketrl.learning.tabular import QLearning, rank_untried_last
+from pocketrl.learning.tabular import FILE_TRIES, QLearning, file_share, rank_untried_last
 from pocketrl.policy import Interface, Policy
 from pocketrl.policy.errors import unknown
 
@@ -64,6 +64,7 @@ class Dyna:
         self.values: list[list[float]] = []
         self.tries: list[list[int]] = []
         self._worth: list[float] = []  # of each state
+        self._filed: dict[int, list[float]] = {}  # a policy file's values, by row
         self._heap: list[tuple[float, int]] = []
         self._unspread: dict[
             int, float
@@ -133,8 +134,10 @@ class Dyna:
         worth, total = self._worth, 0.0
         for after, (weight, reward) in pair.outcomes.items():
             total += weight * (reward if after == ENDING else reward + self.gamma * worth[after])
-        row = pair.row
-        self.values[row][pair.action] = total / pair.weight
+        row, action, value = pair.row, pair.action, total / pair.weight
+        if row in self._filed and (tries := self.tries[row][action]) <= FILE_TRIES:
+            value += float(file_share(tries)) * (self._filed[row][action] - value)
+        self.values[row][action] = value
         new = self._state_value(row)
         change = abs(new - worth[row])
         if change > TOLERANCE * abs(new) + NEGLIGIBLE:
@@ -178,6 +181,12 @@ class Dyna:
                 )
             self.values[row], self.tries[row] = values, tries
             self._worth[row] = self._state_value(row)
+
+    def respect(self, table: Mapping[str, np.ndarray]) -> None:
+        """Let real tries replace the values of a policy file, which was taken, only by degrees."""
+        rows = (self.index.get(tuple(cell)) for cell in table["cells"].tolist())
+        filed = zip(rows, table["values"].tolist(), strict=True)
+        self._filed = {row: values for row, values in filed if row is not None}
 
     def policy(self) -> Policy:
         learner, table = QLearning(gamma=self.gamma, bins=self.bins), self.table()

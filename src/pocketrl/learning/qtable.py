@@ -30,6 +30,10 @@ class QTable:
     def find(self, state: np.ndarray) -> int | None:
         return self._index.get(self.grid.cells(state).tobytes())
 
+    def places(self, cells: np.ndarray) -> np.ndarray:
+        """Return the row of each of [B, D] cells, or -1 where there is none."""
+        return np.array([self._index.get(key, -1) for key in _keys(cells)], np.intp)
+
     def rows(self, states: np.ndarray) -> np.ndarray:
         """Return the row of each of [B, D] states, adding rows of zeros for new ones."""
         cells, index, known = self.grid.cells(states), self._index, len(self)

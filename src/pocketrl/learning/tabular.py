@@ -17,6 +17,7 @@ from pocketrl.policy.table import Table
 LEAST_RUN = 16  # fresh transitions in a run; more as the replay, and so a sweep, grows
 NOVELTY_REACH = 0.85  # how much of a state's novelty is felt one step before it
 KEPT_WHEN_FULL = 0.9
+FILE_TRIES = 64  # real tries of an action over which they replace a policy file's value
 
 
 class QLearning:
@@ -66,8 +67,10 @@ class QLearning:
         self.bins = inherited.get("bins", self.bins)
         self.gamma = inherited.get("gamma", GAMMA) if self._gamma is None else self._gamma
         self.interface, self.table = interface, QTable(interface, self.bins)
+        self._file = QTable(interface, self.bins)
         if self.origin:
             self.table.take_weights(self.origin.weights)
+            self._file.load(self.table.save())
         self._steps = np.zeros((0, 2), np.intp)  # the rows that each transition leaves and enters
         self.runs = 0
 
@@ -118,9 +121,11 @@ class QLearning:
         known = legal & tried[valued]
         known = np.where(known.any(axis=1, keepdims=True), known, tried[valued])
         reward, discount = replay["reward"].astype(float), self.gamma * goes_on
+        share, filed = self._from_file(pairs)
         for _ in range(self.epochs):
             targets = self.target(reward, discount, table.values.take(valued, axis=0), known)
-            values[pairs] += rate * (np.bincount(pair_of, targets) / counts - values[pairs])
+            means = np.bincount(pair_of, targets) / counts
+            values[pairs] += rate * (means + share * (filed - means) - values[pairs])
 
         own = 1 / (1 + table.tries)
         np.copyto(table.novelty, own, where=~tried)
@@ -128,6 +133,17 @@ class QLearning:
             ahead = q_target(np, 0, NOVELTY_REACH * goes_on, table.novelty[next_rows], legal)
             novelty[pairs] = np.maximum(own.ravel()[pairs], np.bincount(pair_of, ahead) / counts)
         rank_untried_last(table.values, tried)
+
+    def _from_file(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the share that the policy file keeps in each pair's value, and its own value."""
+        table, file = self.table, self._file
+        share, filed = np.zeros((2, len(pairs)))
+        if len(file):
+            rows, actions = np.divmod(pairs, table.values.shape[1])
+            places = file.places(table.cells[rows])
+            share = file_share(table.tries[rows, actions]) * (places >= 0)
+            filed = file.values[places, actions]
+        return share, filed
 
     def policy(self) -> Policy:
         return Policy(
@@ -162,6 +178,14 @@ class Sarsa(QLearning):
         uniform = next_legal / next_legal.sum(axis=1, keepdims=True)
         chances = (1 - self.epsilon) * best + self.epsilon * uniform
         return sarsa_target(np, reward, discount, next_q, chances)
+
+
+def file_share(tries: Any) -> Any:
+    """Return how much of a policy file's value is left after `tries`, of which it is the first.
+
+    Without this, one unlucky reward would replace a value that rests on many.
+    """
+    return np.clip(1 - (tries - 1) / FILE_TRIES, 0, 1)
 
 
 def rank_untried_last(values: np.ndarray, tried: np.ndarray) -> None:

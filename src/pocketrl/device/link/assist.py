@@ -226,7 +226,9 @@ class Assist(Link):
             tries = messages.read_arrays(model, "tries")["tries"].reshape(counts.shape)
             np.maximum(counts, tries, out=counts)
         sharing.blend_network(learner, weights)
-        if not learner.origin:
+        if learner.anchor:
+            learner.anchor.follow(learner.online, following["experience"])
+        else:
             learner.runs = max(learner.runs, min(following["experience"] // 2, SETTLED_RUNS))
         return learner.save()
 
