@@ -4,10 +4,11 @@ import numpy as np
 
 from pocketrl.policy import Actions, Field, Inputs, Interface, Policy
 from pocketrl.training.networks import build_network
-from pocketrl.training.settings import Settings
+from pocketrl.training.settings import ESSettings
 
 VECTOR = Inputs((Field("raw", (3,)), Field("level", low=0, high=9), Field("kind", categories=4)))
 SET = Inputs((Field("a"), Field("b", low=0, high=9)), "set")
+WIDE_SET = Inputs(tuple(map(Field, "abcde")), "set")
 THREE = Actions(names=("x", "y", "z"))
 
 
@@ -23,6 +24,7 @@ KINDS = {
     "continuous": (VECTOR, Actions("continuous", shape=(2,), low=(0, -3e38), high=(1, 3e38)), {}),
     "per-device": (SET, Actions("set"), {}),
     "per-device dueling": (SET, Actions("set"), {"dueling": True}),
+    "priced": (WIDE_SET, Actions("set"), {"terms": 2, "hidden": (8,)}),
     "patches": (image(31, 45), THREE, {"stack": 2}),
     "channels first": (image(3, 32, 32), THREE, {}),
     "nature": (image(45, 38, 3), THREE, {"network": "nature", "stack": 2}),
@@ -33,7 +35,9 @@ def make_policy(kind, rng):
     inputs, actions, settings = KINDS[kind]
     settings = dict(settings)
     dueling, interface = settings.pop("dueling", False), Interface(inputs, actions)
-    network = build_network(interface, Settings(hidden=(8, 8), **settings), dueling=dueling)
+    network = build_network(
+        interface, ESSettings(**{"hidden": (8, 8), **settings}), dueling=dueling
+    )
     weights = network.init(rng)
     for layer in weights:
         for name in layer.keys() - {"w"}:

@@ -16,7 +16,7 @@ import numba
 import numpy as np
 
 import pocketrl.worlds.gpu
-from pocketrl.worlds.compiler import _jit
+from pocketrl.worlds.compiler import jit
 from pocketrl.worlds.gpu import compiler, launcher
 
 cuda = numba.cuda
@@ -63,7 +63,7 @@ def _in_turn(thread):
 
 
 def _on_cpu(function):
-    run, built = _jit(function), {}
+    run, built = jit(function), {}
 
     def call(first, last, command, plans, copies, states, *rest):
         plans, copies, states, *rest = _plain((plans, copies, states, *rest))

@@ -13,7 +13,7 @@ import pytest
 
 from pocketrl import PocketError, Policy
 from pocketrl.policy import Actions, Field, Inputs, Interface
-from pocketrl.policy.layers import Conv, Dense
+from pocketrl.policy.layers import Conv, Dense, Priced
 from tests.policies import KINDS, make_observations, make_policy
 
 
@@ -159,3 +159,11 @@ def test_foreign_files_are_refused(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(PocketError, match="not a pocketrl policy file"):
             Policy.load(path)
+
+
+@pytest.mark.parametrize("log_price, cost", [(0, 9), (np.log(2), 9 + 4), (-50, 9 - 4 + 4 / np.e)])
+def test_a_priced_term_changes_the_cost_within_its_reach(log_price, cost):
+    row = np.array([[3.0, 2.0, 1.0]])  # a cost of 9, of which one term is 4, and a context of 1
+    weights = {"hidden_w": np.ones((1, 1)), "hidden_b": 0, "w": np.full((1, 1), log_price), "b": 0}
+
+    assert Priced(terms=1, units=1, reach=1)(np, weights, row) == pytest.approx([-cost])

@@ -14,9 +14,9 @@ from threadpoolctl import ThreadpoolController
 from pocketrl.cluster.devices import HOUR, Core
 from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.errors import unknown
-from pocketrl.worlds.compiler import _jit, specialise
+from pocketrl.worlds.compiler import jit, specialise
 from pocketrl.worlds.contract import Record
-from pocketrl.worlds.dew import heuristics, ledger
+from pocketrl.worlds.dew import heuristics, ledger, outlook
 from pocketrl.worlds.dew.rules import BASELINES
 from pocketrl.worlds.dew.scenario import PERCENT
 from pocketrl.worlds.dew.simulator import DEVICE
@@ -60,8 +60,8 @@ def _survey(
 ) -> int:
     book.now, books = now, ledger.Ledger(book, blocks)
     ledger.survey(books)
-    ledger.features(books, rows)
-    ledger.mask(books, legal)
+    outlook.features(books, rows)
+    outlook.mask(books, legal)
     return ledger.greedy(books)
 
 
@@ -156,7 +156,7 @@ class Placer:
     def _size_for(self, cores: int) -> None:
         books = ledger.blank(cores)
         self._books = (books.book[()], books.blocks)
-        self._rows = np.zeros((1, cores, ledger.WIDTH), np.float32)
+        self._rows = np.zeros((1, cores, outlook.WIDTH), np.float32)
         self._legal = np.zeros(cores, bool)
         self._devices = np.zeros(cores, DEVICE)  # what the paper's heuristics read
         self._devices["alive"] = True
@@ -176,7 +176,7 @@ class Placer:
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         arguments = (*self._books, *arguments)
         if function not in _compiled:
-            _compiled[function] = specialise(_jit(function), arguments)
+            _compiled[function] = specialise(jit(function), arguments)
         return _compiled[function](*arguments)
 
 

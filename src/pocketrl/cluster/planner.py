@@ -142,7 +142,7 @@ class Planner:
         if self.costs.stale:
             self.costs.refit()
         placer.open(now, self.cores, [self.speed(core) for core in self.cores])
-        for arrival, number, size, size_in in sorted(self._recent):
+        for arrival, number, size, size_in in self._recent:
             kind = self.costs.kinds[number]
             placer.recall(arrival, kind.ops(size), size_in, kind.output)
         for number, core in enumerate(self.cores):

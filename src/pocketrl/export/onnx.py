@@ -125,6 +125,18 @@ def _(layer: kinds.Dense, graph: Graph, weights: dict, shape: tuple, x: str) -> 
 
 
 @_emit.register
+def _(layer: kinds.Priced, graph: Graph, weights: dict, shape: tuple, x: str) -> str:
+    squares, edge = graph("Mul", x, graph("Abs", x)), 1 + layer.terms
+    y = graph("Slice", x, [edge], [shape[-1]], [-1])
+    for dense, own in layer.stages(weights):
+        y = _emit(dense, graph, own, shape, y)
+    markups = graph("Sub", graph("Exp", graph("Clip", y, -layer.reach, layer.reach)), 1.0)
+    extra = graph("Mul", markups, graph("Slice", squares, [1], [edge], [-1]))
+    cost = graph("Gather", squares, 0, axis=-1)
+    return graph("Neg", graph("Add", cost, graph("ReduceSum", extra, [-1], keepdims=0)))
+
+
+@_emit.register
 def _(layer: kinds.Pixels, graph: Graph, weights: dict, shape: tuple, x: str) -> str:
     x = graph("Reshape", x, [0, layer.planes, layer.height, layer.width, layer.colours])
     x = graph("Reshape", graph("Transpose", x, perm=[0, 2, 3, 1, 4]), [0, *layer.output_shape(())])

@@ -78,6 +78,40 @@ class Dense(Layer):
 
 
 @dataclass(frozen=True)
+class Priced(Layer):
+    """Score each row by minus its cost, once the `terms` of that cost have been given new prices.
+
+    A row holds its cost, then the terms, all as signed square roots, and then the context. From
+    that, `units` hidden ones work out the logarithm of each price, within `reach` of 0. Prices of
+    1 leave the cost as it is, and bounded ones keep the choice sane on inputs never met before.
+    """
+
+    terms: int
+    units: int
+    reach: float = 2.5
+
+    def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
+        hidden = {"hidden_w": (shape[-1] - 1 - self.terms, self.units), "hidden_b": (self.units,)}
+        return {**hidden, **Dense(self.terms).weight_shapes((self.units,))}
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return shape[:-1]
+
+    def stages(self, weights: LayerWeights) -> list[tuple[Dense, LayerWeights]]:
+        """Return the layers that lead from the context to the prices, each with its weights."""
+        hidden = {"w": weights["hidden_w"], "b": weights["hidden_b"]}
+        return [(Dense(self.units, "relu"), hidden), (Dense(self.terms), weights)]
+
+    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+        cost, terms, y = x[..., 0], x[..., 1 : 1 + self.terms], x[..., 1 + self.terms :]
+        for dense, own in self.stages(weights):
+            y = dense(xp, own, y)
+        markups = xp.exp(xp.minimum(xp.maximum(y, -self.reach), self.reach)) - 1
+        terms = xp.asarray(terms, copy=True)  # NumPy is slow on short rows that lie apart
+        return -cost * abs(cost) - xp.einsum("...k,...k", markups, terms * abs(terms))
+
+
+@dataclass(frozen=True)
 class Pixels(Layer):
     """Turn bytes of shape (planes, height, width, colours) into (height, width, channels) in 0..1.
 

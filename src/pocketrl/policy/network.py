@@ -45,10 +45,10 @@ class Network:
         weights: Weights = []
         for index, layer in enumerate(shapes):
             values = {name: np.full(shape, name == "scale", "f4") for name, shape in layer.items()}
-            if "w" in layer:
-                w = rng.standard_normal(layer["w"], np.float32)
-                gain = last_gain if index == last else 2**0.5
-                values["w"] = w * np.float32(gain) / np.linalg.norm(w, axis=0)
+            for name in (name for name in layer if name.endswith("w")):
+                w = rng.standard_normal(layer[name], np.float32)
+                gain = last_gain if (index, name) == (last, "w") else 2**0.5
+                values[name] = w * np.float32(gain) / np.linalg.norm(w, axis=0)
             weights.append(values)
         return weights
 

@@ -1,5 +1,7 @@
 """Evolution strategies (Salimans et al., 2017), with mirrored pairs that meet the same episode."""
 
+import itertools
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -7,7 +9,6 @@ import jax
 import numpy as np
 
 from pocketrl.evaluation.episodes import play_round, step_cap
-from pocketrl.evaluation.stream import Stream
 from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.choice import choose
 from pocketrl.policy.fields import Array
@@ -18,6 +19,7 @@ from pocketrl.training.model import Model
 from pocketrl.training.settings import ESSettings
 
 SAMPLE_EVERY = 16  # steps between the observations that update the scaling
+KEPT = 0.8  # the acting members are chosen anew when fewer than this share still play
 
 
 class EvolutionStrategies(Learner):
@@ -50,29 +52,40 @@ class EvolutionStrategies(Learner):
         stream.reset(self.new_seeds(stream.count, group=2))
         returns = self._play(population)
         self.recent.extend(returns.tolist())
-        self.scaling.update(np.concatenate(self._seen))
-        self._seen.clear()
+        if self._seen:
+            self.scaling.update(np.concatenate(self._seen))
+            self._seen.clear()
         # Only the gap within a pair counts, so an episode's luck cancels out.
         gaps = returns[0::2] - returns[1::2]
-        spread = np.sqrt(np.mean(gaps**2))
-        if spread > 0:
-            slope = -(gaps / spread).astype(np.float32) @ noise / len(gaps)
+        shaped = np.copysign(abs(gaps) ** settings.gap_power, gaps)
+        if shaped.any():
+            slope = -(shaped / _spread(shaped)).astype(np.float32) @ noise / len(gaps)
             rate = np.float32(settings.learning_rate) * self.fade(progress)
-            self.trained = self.descend(self.trained, slope, rate)
+            flat = self.trained.flat * np.float32(1 - rate * settings.weight_decay)
+            self.trained = self.descend(self.trained._replace(flat=flat), slope, rate)
         self.require_finite({"a weight": self.trained.flat})
-        return {"pair_gap": float(spread)}
+        return {"pair_gap": _spread(gaps)}
 
     def _play(self, population: np.ndarray) -> np.ndarray:
         """Return what each member earns in the episode that its copy has just begun."""
-        weights = self.model.unpack(population, self.scaling.weights)
-        act = partial(self._act, weights, self.stream.steps)
-        return play_round(self.stream, act, step_cap(self.task.source))["return"]
+        acts = self._acts(population)
+        return play_round(self.stream, lambda _: next(acts), step_cap(self.task.source))["return"]
 
-    def _act(self, weights: Weights, first_step: int, stream: Stream) -> np.ndarray:
-        observations = stream.observations
-        if (stream.steps - first_step) // stream.count % SAMPLE_EVERY == 0:
-            self._seen.append(observations[~stream.over])
-        return self._choose(np, weights, observations, stream.masks)
+    def _acts(self, population: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the actions of each step. Members that have finished are dropped now and then."""
+        stream, scaling = self.stream, self.scaling.weights
+        weights = self.model.unpack(population, scaling)
+        chosen = self._choose(np, weights, stream.observations, stream.masks)
+        live: slice | np.ndarray = slice(None)
+        for step in itertools.count():
+            if scaling and step % SAMPLE_EVERY == 0:
+                self._seen.append(stream.observations[~stream.over])
+            yield chosen
+            if stream.count - stream.over.sum() < KEPT * len(chosen[live]):
+                live = np.flatnonzero(~stream.over)
+                weights = self.model.unpack(population[live], scaling)
+            masks = None if stream.masks is None else stream.masks[live]
+            chosen[live] = self._choose(np, weights, stream.observations[live], masks)
 
     def _choose(self, xp: Any, weights: Weights, observations: Array, masks: Array | None) -> Array:
         # A set's rows are already a matrix for each member; a vector needs to become one.
@@ -93,3 +106,7 @@ class EvolutionStrategies(Learner):
 
     def load_arrays(self, arrays: State) -> None:
         self.trained = unnamed("centre", Trained, arrays)
+
+
+def _spread(gaps: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(gaps**2)))

@@ -4,9 +4,19 @@ import math
 
 from pocketrl.policy import Interface, PocketError
 from pocketrl.policy.errors import unknown
-from pocketrl.policy.layers import Conv, Dense, Dueling, Flatten, Layer, Pixels, Pool, Standardize
+from pocketrl.policy.layers import (
+    Conv,
+    Dense,
+    Dueling,
+    Flatten,
+    Layer,
+    Pixels,
+    Pool,
+    Priced,
+    Standardize,
+)
 from pocketrl.policy.network import Network, Weights
-from pocketrl.training.settings import Settings
+from pocketrl.training.settings import ESSettings, Settings
 
 NATURE_CNN = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1), Flatten(3), Dense(512, "relu"))
 NATURE_SMALLEST = 36  # pixels a side
@@ -17,6 +27,8 @@ MAX_WEIGHTS = 100_000_000
 def build_network(interface: Interface, settings: Settings, *, dueling: bool = False) -> Network:
     """Return the network with one output for each action."""
     is_set = interface.inputs.kind == "set"
+    if isinstance(settings, ESSettings) and settings.terms:
+        return _priced(interface, settings)
     head: list[Layer] = [Dense(interface.actions.outputs + dueling)]
     head += [Dueling(is_set)] if dueling else [Flatten(2)] if is_set else []
     network = Network(interface.inputs, (*_trunk(interface, settings), *head), settings.stack)
@@ -42,9 +54,11 @@ def split_head(network: Network) -> int:
 
 def critic_for(actor: Network) -> Network:
     """Return a network of the actor's shape that gives one value for a whole observation."""
-    trunk = actor.layers[: split_head(actor)]
+    first = actor.layers[0]
+    priced = isinstance(first, Priced) and (Dense(first.units, "relu"),)
+    trunk = priced or actor.layers[: split_head(actor)]
     if actor.inputs.kind == "set":
-        width = list(actor.shapes())[len(trunk)][-1]
+        width = list(Network(actor.inputs, trunk).shapes())[-1][-1]
         trunk += (Pool(), Dense(width, "relu"))
     return Network(actor.inputs, (*trunk, Dense(1)), actor.stack)
 
@@ -56,11 +70,24 @@ def prefer_low(network: Network, weights: Weights, name: str) -> None:
     if name not in names:
         raise unknown("field for prefer_low", name, names)
     source = sum(f.size * max(f.categories, 1) for f in fields[: names.index(name)])
+    if isinstance(network.layers[0], Priced):  # which begins with prices of 1
+        return
     dense = [layer for layer in weights if "w" in layer]
     for layer in dense:
         layer["w"][:, 0] *= layer is dense[-1]
         layer["w"][source, 0] = -1 if layer is dense[-1] else 1
         source = 0
+
+
+def _priced(interface: Interface, settings: ESSettings) -> Network:
+    inputs, terms = interface.inputs, settings.terms
+    if inputs.kind != "set" or settings.stack > 1 or terms + 1 >= inputs.encoded_shape[-1]:
+        raise PocketError(f"A network that prices {terms} terms does not suit {interface}.")
+    if len(settings.hidden) != 1:
+        raise PocketError(
+            "A network that prices terms has one hidden layer. For more, set terms=0."
+        )
+    return Network(inputs, (Priced(terms, settings.hidden[0]),))
 
 
 def _trunk(interface: Interface, settings: Settings) -> list[Layer]:

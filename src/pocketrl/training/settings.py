@@ -115,6 +115,9 @@ class ESSettings(Settings):
     max_grad_norm: float = setting(1e9, 1e-9)
     hidden: tuple[int, ...] = setting((16,), 1, 8192)
     noise: float = setting(0.1, 1e-9)
+    weight_decay: float = setting(0.0, 0, 1)
+    gap_power: float = setting(1.0, 0.01, 1)  # below 1, a few wild episodes drown the rest less
+    terms: int = setting(0)  # above 0, a per-device network prices this many fields after the first
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,16 +65,17 @@ def rules_of(world: World) -> tuple[Callable[..., Any], ...]:
 
 @functools.cache
 def _compile(functions: tuple[Callable[..., Any], ...], entry: str, pixels: bool) -> Any:
-    return _jit(bind(functions, pixels)[entry])
+    return jit(bind(functions, pixels)[entry])
 
 
 @functools.cache
 def scenery_painter() -> Callable[..., None]:
     """Return `loop.paint_scenery`, which serves every world."""
-    return _jit(kernel(FunctionType(loop.paint_scenery.__code__, vars(loop))))
+    return jit(kernel(FunctionType(loop.paint_scenery.__code__, vars(loop))))
 
 
-def _jit(function: Any) -> Any:
+def jit(function: Any) -> Any:
+    """Return a kernel as a function that Python can call. Its code is cached on disk."""
     # The name picks the cache file. One file for each world and edit means that an edit is never
     # missed, and that processes which compile different worlds at once cannot mix them up.
     checked = "_checked" if numba.config.BOUNDSCHECK else ""

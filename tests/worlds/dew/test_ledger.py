@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pocketrl.worlds.dew.ledger import FEATURES
 from pocketrl.worlds.dew.models import MODELS, build
+from pocketrl.worlds.dew.outlook import FEATURES, TERMS
 from pocketrl.worlds.dew.scenario import Device, Generator, OwnerLoad, Scenario
 from tests.worlds.dew.helpers import charged, follow, listed, make, play, seen
 
@@ -16,8 +16,8 @@ PHONE = build("phone", MODELS["lg-l9"])  # computes for 4.3 hours
 PHONE_HOUR = PHONE.speed * 3600  # ops
 
 
-def mask_of(scenario):
-    return make(scenario).reset(seed=0)[1]["action_mask"][0].tolist()
+def mask_of(scenario, **options):
+    return make(scenario, **options).reset(seed=0)[1]["action_mask"][0].tolist()
 
 
 def test_an_input_is_charged_for_the_result_that_it_holds_up():
@@ -45,6 +45,17 @@ def test_a_phone_that_would_die_is_illegal_only_while_another_device_would_not()
     assert mask_of(listed([PHONE, BOARD], short)) == [1, 1]
     assert mask_of(listed([PHONE, BOARD], long)) == [0, 1]
     assert mask_of(listed([PHONE], long)) == [1]
+
+
+def test_a_job_with_retries_to_spare_may_be_risked_on_a_phone_if_a_board_could_take_it_later():
+    low, job = replace(PHONE, charge=10), [(0, PHONE_HOUR, 1, 1)]
+    spare = listed([low, BOARD], job, retries=2)
+
+    assert mask_of(spare) == [1, 1]
+    assert mask_of(spare, objective="energy") == [0, 1]
+    assert mask_of(replace(spare, retries=1)) == [0, 1]
+    assert mask_of(replace(spare, devices=(low, PHONE))) == [0, 1]
+    assert mask_of(listed([low, BOARD], [(0, 3 * PHONE_HOUR, 1, 1)], retries=2)) == [0, 1]
 
 
 def test_the_radio_counts_against_the_battery():
@@ -79,10 +90,42 @@ def test_features_do_not_depend_on_the_unit_of_time():
         rows = [(k * scale, (1 + k % 3) * 1e6 * scale, MIB * scale, MIB * scale) for k in range(9)]
         envs = make(listed([BOARD, replace(BOARD, speed=3e6)], rows), forecast=True)
         envs.reset(seed=0)
-        return [envs.step(np.array([k % 2]))[0] for k in range(8)][-1]
+        last = [envs.step(np.array([k % 2]))[0] for k in range(8)][-1]
+        return np.delete(last, FEATURES.index("deadline"), axis=-1)  # which is 48 hours
 
-    assert observation(1).shape == (1, 2, len(FEATURES))
+    assert observation(1).shape == (1, 2, len(FEATURES) - 1)
     np.testing.assert_allclose(observation(1), observation(1000), rtol=1e-3, atol=1e-3)
+
+
+def test_the_lowest_regret_is_greedys_choice():
+    envs = make("dew-25", jobs=200)
+    rows, info = envs.reset(seed=0)
+    for _ in range(200):
+        regret = np.where(info["action_mask"], rows[..., 0], np.inf)
+        rows, _, _, _, info = envs.step(regret.argmin(axis=1))
+
+    assert info["charged_turnaround_s"] == pytest.approx(charged(envs, "greedy"))
+
+
+def test_terms_are_roots_of_times_in_one_unit():
+    job = [(0, 8e6, MIB, 4 * MIB)]  # 8 s to compute, 2.56 s to send and 10.24 s to return
+
+    (rows,), _ = make(listed([BOARD, replace(BOARD, speed=4e6)], job)).reset(seed=0)
+
+    squares = dict(zip(("regret", *TERMS), rows.T**2, strict=False))
+    second = squares["compute"][0] / 8
+    times = [squares[name][0] / second for name in ("regret", "input", "output")]
+    assert times == pytest.approx([8 - 2, 2.56, 10.24], rel=1e-4)
+
+
+@pytest.mark.parametrize("order", [1, 0, -1])
+def test_the_trend_tells_whether_jobs_come_sorted(order):
+    envs = make(Scenario((BOARD,), Generator((60, 60), ops=(1, 10**9), order=order)))
+    envs.reset(seed=0)
+
+    rows = [envs.step(np.array([0]))[0] for _ in range(50)][-1]
+
+    assert rows[0, 0, FEATURES.index("trend")] == pytest.approx(2 * order, abs=0.4)
 
 
 def test_greedy_loses_nothing_and_is_far_ahead_of_round_robin():

@@ -131,6 +131,6 @@ def test_tables_refuse_a_wrong_folder_and_leave_newer_results_alone(tmp_path):
 
     with pytest.raises(PocketError, match="Get EdgeDewSim/sim_input from https"):
         make_tables(tmp_path, "pretrained", 1, tmp_path, print)
-    with pytest.raises(PocketError, match="Name another --out"):
+    with pytest.raises(PocketError, match="from a newer pocketrl"):
         make_tables(None, "pretrained", 1, tmp_path, print)
     assert (tmp_path / "results.json").read_text() == newer

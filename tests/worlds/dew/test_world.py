@@ -10,7 +10,7 @@ import pocketrl
 from pocketrl import PocketError
 from pocketrl.report.dew import figures
 from pocketrl.report.plots import to_svg
-from pocketrl.worlds.dew.scenario import Device
+from pocketrl.worlds.dew.scenario import Device, Generator, Scenario
 from tests.worlds.dew.helpers import PAPER, listed, make, play, seen, tables, write
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -58,6 +58,28 @@ def test_varied_scenarios_span_seconds_to_hours_and_pay_the_logarithm():
 def test_a_wrong_option_is_refused(option):
     with pytest.raises(PocketError, match=f"{next(iter(option))} must be"):
         make("dew-25", **option)
+
+
+@pytest.mark.parametrize(
+    "example, forecast", [("dew-drawer.toml", True), ("dew-office.toml", False)]
+)
+def test_auto_forecasts_only_what_the_forecast_covers(example, forecast):
+    info = play(make(EXAMPLES / example, forecast="auto"), "greedy")
+
+    assert np.isnan(info["lost_share"][0]) == forecast
+
+
+def test_each_episode_draws_one_of_a_list_of_scenarios():
+    few, many = (Scenario((Device("a", 1e9),) * size, Generator((size, size))) for size in (2, 9))
+
+    assert set(play(make([few, many], 20), "greedy")["jobs"]) == {2, 9}
+    with pytest.raises(PocketError, match="generated jobs"):
+        make([few, listed(few.devices, [(0, 1, 1, 1)])])
+
+
+def test_more_jobs_cannot_pass_the_limit_on_traffic():
+    with pytest.raises(PocketError, match="above the limit"):
+        make(listed([Device("a", 1e6)], [(0, 1, 1e12, 1e12)]), jobs=10**6)
 
 
 def test_a_scheduler_is_shown_what_the_proxy_knows():

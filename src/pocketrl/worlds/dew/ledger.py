@@ -1,4 +1,4 @@
-"""The ledger: a proxy's forecast of its devices, and the features and the mask that follow from it.
+"""The ledger: a proxy's forecast of its devices, and greedy's choice among them.
 
 It is fed only by what a proxy witnesses: `join`, `leave`, `note_speed`, `note_charge`,
 `note_arrival`, `place` and `note_result`. Times are in seconds, and charge is a share of full.
@@ -22,38 +22,32 @@ from pocketrl.worlds.kernel import kernel
 LOST = 48 * 3600.0  # the turnaround that a lost job is charged, and the most that any job is
 LANES = 8
 SLOTS = 6
+COLUMNS = 22  # of room in a block for features
 MARGIN = 0.055  # how far the battery forecast may be off, as a share of the last known charge
 LEAST_MARGIN = 0.01  # reports come at every whole percent
 FORGONE = 0.1  # the weight of the time within LOST that a job which comes too late uses up
 CROWDING = 7.0  # how much more a wait weighs in a steady stream, where it holds up later arrivals
-SLOW_STREAM, EVEN_JOBS = 25.0, 0.03  # a pressure and a spread below which regret is magnified
-FIRST_JOBS = 12.0  # and so it is for about this many jobs, which may be all that there are
 MEMORY = 1000  # jobs that the running means look back on
+TREND_MEMORY = 24  # and those that tell whether sizes are rising
 MAX_RATIO = 900.0
 TINY = 1e-9
 
-FEATURES = (
-    "regret", "turnaround", "compute", "input", "output", "delay_to_others", "cpu_wait", "cpu_idle",
-    "push", "gap", "after_input", "behind_cluster", "speed", "charge_used", "charge_gone",
-    "cluster_backlog", "calm", "spread", "link_share", "battery_share",
-)  # fmt: skip
-WIDTH = len(FEATURES)
-
-_KNOWN = "present op_time idle_drain work_drain caution"
+_KNOWN = "present restless charge op_time idle_drain work_drain caution"
 _PLANNED = "link_free cpu_free spare at_stake waiting waiting_ops waiting_output"
 _TIMES = "sending computing returning received computed back delay"
-_VERDICT = "used left risk killed added cost"
+_VERDICT = "used left risk killed if_back added cost misjudged retry weighed"
 BLOCK = np.dtype(
     [(name, "f8", LANES) for name in f"{_KNOWN} {_PLANNED} {_TIMES} {_VERDICT}".split()]
     + [(name, "f8", (2, LANES)) for name in ("byte_time", "byte_drain")]  # small and large messages
     + [(name, "f8", (SLOTS, LANES)) for name in ("end", "length", "jobs", "delayed_end")]
-    + [("features", "f8", (WIDTH, LANES))],
+    + [("features", "f8", (COLUMNS, LANES)), ("members", "i8")],
     align=True,
 )
-_JOB = "now ops input output"
-_RUNNING = "arrived mean_gap mean_ops mean_bytes mean_service mean_root pressure"
-_CLUSTER = "devices total_speed total_rate least_cost least_safe backlog on_battery price daring"
-BOOK = np.dtype([(name, "f8") for name in f"{_JOB} {_RUNNING} {_CLUSTER}".split()])
+_JOB = "now ops input output service again may_lose"
+_RUNNING = "arrived mean_gap mean_ops mean_bytes mean_service mean_root pressure trend recharges"
+_CLUSTER = "devices total_speed total_rate least_cost least_safe backlog queue on_battery"
+_GIVEN = "price daring error shared"
+BOOK = np.dtype([(name, "f8") for name in f"{_JOB} {_RUNNING} {_CLUSTER} {_GIVEN}".split()])
 # The seconds that a battery lasts from each whole percent: idle, and while computing.
 BATTERY = np.dtype([("life", "f8", (2, 101))])
 
@@ -61,8 +55,13 @@ BATTERY = np.dtype([("life", "f8", (2, 101))])
 class Ledger(NamedTuple):
     """`book` is one BOOK: the job in hand and figures of the whole cluster.
 
-    Its `price` is the seconds of turnaround that one whole battery is worth, and its `daring` is
-    taken off MARGIN. Both are 0 unless they are set.
+    These of its fields are 0 unless they are set:
+
+    - `price`: the seconds of turnaround that one whole battery is worth.
+    - `daring`: taken off MARGIN.
+    - `error`: the logarithm of the factor by which stated sizes may be off.
+    - `shared`: whether the links share a channel.
+    - `again`, `may_lose`: whether the job in hand was lost before, and whether it can afford to be.
     """
 
     book: Record
@@ -80,9 +79,12 @@ def clear(ledger: Ledger) -> None:
     book = ledger.book
     book.now = book.arrived = book.devices = book.total_speed = book.total_rate = 0.0
     book.mean_gap = book.mean_ops = book.mean_bytes = book.mean_service = book.mean_root = 0.0
+    book.trend = book.recharges = 0.0
     for index in range(len(ledger.blocks)):
+        block = ledger.blocks[index]
+        block.members = 0
         for i in range(LANES):
-            ledger.blocks[index].present[i] = 0.0
+            block.present[i], block.restless[i], block.charge[i] = 0.0, 0.0, 1.0
 
 
 @kernel
@@ -100,6 +102,7 @@ def join(
     block.at_stake[i] = block.waiting[i] = block.waiting_ops[i] = block.waiting_output[i] = 0.0
     for k in range(SLOTS):
         block.end[k, i] = block.length[k, i] = block.jobs[k, i] = 0.0
+    block.members += 1
     book.devices += 1
     book.total_speed += speed
     book.total_rate += 1 / byte_time[1]
@@ -108,8 +111,10 @@ def join(
 @kernel
 def leave(ledger: Ledger, device: int) -> None:
     book, block, i = ledger.book, ledger.blocks[device // LANES], device % LANES
+    block.restless[i] = 1.0
     if block.present[i]:
         block.present[i] = 0.0
+        block.members -= 1
         book.devices -= 1
         book.total_speed -= 1 / block.op_time[i]
         book.total_rate -= 1 / block.byte_time[1, i]
@@ -148,8 +153,8 @@ def expect_overruns(ledger: Ledger, now: float, share: float) -> None:
     for index in range(len(ledger.blocks)):
         block = ledger.blocks[index]
         for i in range(LANES):
-            least = now + share * block.waiting_ops[i] * block.op_time[i]
-            late = max(least - block.end[SLOTS - 1, i], 0.0) if block.waiting[i] else 0.0
+            earliest = now + share * block.waiting_ops[i] * block.op_time[i]
+            late = max(earliest - block.end[SLOTS - 1, i], 0.0) if block.waiting[i] else 0.0
             block.cpu_free[i] += late
             block.end[SLOTS - 1, i] += late
 
@@ -175,6 +180,8 @@ def note_charge(ledger: Ledger, device: int, now: float, charge: float, battery:
     From here on the charge at time t, with all placed work paid for, is `spare - idle_drain * t`.
     """
     block, i = ledger.blocks[device // LANES], device % LANES
+    ledger.book.recharges += charge > block.charge[i]
+    block.charge[i] = charge
     idle = _drain(battery.life[0], charge)
     work = _drain(battery.life[1], charge) - idle
     computing = _computing_left(block, i, now)
@@ -222,7 +229,10 @@ def note_arrival(book: Record, now: float, ops: float, size_in: float, size_out:
     book.mean_root += weight * (np.sqrt(service) - book.mean_root)  # steadier, among giant jobs
     # Work that arrives for each second of the cluster's time: far above 1 in a burst.
     book.pressure = book.mean_service / (book.mean_gap * book.devices + TINY)
+    rise = np.sign(ops - book.ops) if book.arrived > 1 else 0.0
+    book.trend += (rise - book.trend) / min(book.arrived + 2, TREND_MEMORY)
     book.now, book.ops, book.input, book.output = now, ops, size_in, size_out
+    book.service = service
 
 
 @kernel
@@ -277,7 +287,7 @@ def _forecast(book: Record, block: Record) -> None:
         block.sending[i], block.computing[i], block.returning[i] = sending, computing, returning
         block.received[i], block.computed[i], block.back[i] = received, computed, back
         block.delay[i], block.used[i], block.left[i] = delay, used, left
-        block.risk[i], block.killed[i] = risk, killed
+        block.risk[i], block.killed[i], block.if_back[i] = risk, killed, if_back
         added = if_back + risk * (if_lost - if_back)
         wait = back - now - sending - computing - returning if back - now < LOST else 0.0
         block.added[i], block.cost[i] = added, added + crowding * wait * (1 - risk) + price * used
@@ -327,103 +337,51 @@ def _spare_slot(block: Record, i: int) -> int:
 def survey(ledger: Ledger) -> None:
     """Forecast the job in hand on every device. The functions below read what this leaves."""
     book, now = ledger.book, ledger.book.now
-    least_cost, least_safe, backlog, on_battery = np.inf, np.inf, 0.0, 0.0
+    least_cost, least_safe, backlog, queue, on_battery = np.inf, np.inf, 0.0, 0.0, 0.0
     for index in range(len(ledger.blocks)):
         block = ledger.blocks[index]
+        if not block.members:
+            continue
         _forecast(book, block)
         for i in range(LANES):
             if block.present[i]:
                 least_cost = min(least_cost, block.cost[i])
                 least_safe = min(least_safe, np.inf if block.risk[i] else block.cost[i])
                 backlog += min(max(block.end[SLOTS - 1, i] - now, 0.0), LOST)
+                queue += block.waiting[i]
                 on_battery += block.idle_drain[i] > 0
     book.least_cost, book.least_safe = least_cost, least_safe
     book.backlog = backlog / max(book.devices, 1.0)
+    book.queue = queue / max(book.devices, 1.0)
     book.on_battery = on_battery / max(book.devices, 1.0)
 
 
 @kernel
+def least(book: Record) -> float:
+    """Return the cost of greedy's choice."""
+    return book.least_safe if book.least_safe < np.inf else book.least_cost
+
+
+@kernel
 def is_legal(book: Record, block: Record, i: int) -> bool:
+    """Return whether a device's battery will last or, if none will, its loss is the least."""
     if book.least_safe < np.inf:
         return (block.present[i] != 0) & (block.risk[i] == 0)
     return not book.devices or (block.present[i] != 0 and block.cost[i] == book.least_cost)
 
 
 @kernel
-def mask(ledger: Ledger, out: np.ndarray) -> None:
-    """Allow the devices whose battery will last; if none will, those where the loss is least."""
-    for device in range(len(out)):
-        out[device] = is_legal(ledger.book, ledger.blocks[device // LANES], device % LANES)
-
-
-@kernel
 def greedy(ledger: Ledger) -> int:
     """Return the legal device on which the job adds least to the forecast total turnaround."""
     book = ledger.book
-    least = book.least_safe if book.least_safe < np.inf else book.least_cost
     for device in range(len(ledger.blocks) * LANES):
         block, i = ledger.blocks[device // LANES], device % LANES
-        if block.cost[i] == least and is_legal(book, block, i):
+        if block.cost[i] == least(book) and is_legal(book, block, i):
             return device
     return 0
-
-
-@kernel
-def features(ledger: Ledger, out: np.ndarray) -> None:
-    """Fill one row of FEATURES for each device; a device that has left gets zeros."""
-    book = ledger.book
-    for index in range(len(ledger.blocks)):
-        block = ledger.blocks[index]
-        _describe(book, block)
-        for i in range(min(LANES, len(out) - index * LANES)):
-            for column in range(WIDTH):
-                out[index * LANES + i, column] = block.features[column, i]
-            if not block.present[i]:
-                for column in range(WIDTH):
-                    out[index * LANES + i, column] = 0.0
 
 
 @kernel
 def root(ratio: float) -> np.float32:
     """Tame a long tail."""
     return np.sqrt(np.float32(min(max(ratio, 0.0), MAX_RATIO)))
-
-
-@kernel
-def _describe(book: Record, block: Record) -> None:
-    """Times are measured in typical jobs, so that seconds and hours look alike."""
-    now, backlog, out = book.now, book.backlog, block.features
-    per_job = 1 / book.mean_root**2
-    least = book.least_safe if book.least_safe < np.inf else book.least_cost
-    mean_speed = book.total_speed / max(book.devices, 1.0)
-    cluster_backlog = root(backlog * per_job) / 2
-    spread = max(book.mean_service * per_job - 1, 0.0)
-    # Turning down the best place pays only if many jobs follow soon, and they differ in size.
-    per_regret = (
-        per_job * (1 + (SLOW_STREAM / book.pressure) ** 2) * (1 + EVEN_JOBS / (spread + 1e-4))
-    )
-    per_regret *= 1 + (FIRST_JOBS / max(book.arrived, 1.0)) ** 4
-    link_time = book.mean_bytes * book.devices / max(book.total_rate, TINY)
-    link_share, on_battery = min(link_time / book.mean_service, 1.0), book.on_battery
-    calm, spread = 1 / np.sqrt(1 + book.pressure), np.sqrt(min(spread, 1.0))
-    for i in range(LANES):
-        free, back = max(block.end[SLOTS - 1, i], now), block.back[i]
-        cpu_wait = max(block.cpu_free[i], now) - block.received[i]
-        behind = (free - now - backlog) * per_job
-        out[0, i] = root((block.cost[i] - least) * per_regret)
-        out[1, i] = root((back - now) * per_job) / 2
-        out[2, i] = root(block.computing[i] * per_job)
-        out[3, i] = root(block.sending[i] * per_job)
-        out[4, i] = root(block.returning[i] * per_job)
-        out[5, i] = root(block.delay[i] * per_job)
-        out[6, i] = root(cpu_wait * per_job)
-        out[7, i] = root(-cpu_wait * per_job)
-        out[8, i] = root((back - free) * per_job)
-        out[9, i] = root((back - free - block.returning[i] - block.computing[i]) * per_job)
-        out[10, i] = root((back - block.received[i]) * per_job)
-        out[11, i] = np.copysign(root(abs(behind)), np.float32(behind))
-        out[12, i] = 2 - 2 * root(block.op_time[i] * mean_speed)
-        out[13, i] = root(block.used[i]) * 2
-        out[14, i] = 1 - max(block.left[i], 0.0)
-        out[15, i], out[16, i], out[17, i] = cluster_backlog, calm, spread
-        out[18, i], out[19, i] = link_share, on_battery

@@ -156,6 +156,6 @@ def _workload(jobs: Generator | JobList) -> tuple:
     if isinstance(jobs, Generator):
         ranges = (jobs.count, jobs.gap_ms, jobs.input, jobs.output, jobs.ops or (0, 0))
         rule = (jobs.ops is None, jobs.log_uniform, jobs.poisson, jobs.start_ms, jobs.ops_limit)
-        return (workload.GENERATED, 0, *ranges, *rule)
+        return (workload.GENERATED, 0, *ranges, *rule, jobs.order)
     source = workload.REDRAWN if jobs.redrawn else workload.LISTED
-    return (source, jobs.spacing, jobs.count, *[(0, 0)] * 4, False, False, False, 0, 0)
+    return (source, jobs.spacing, jobs.count, *[(0, 0)] * 4, False, False, False, 0, 0, 0)

@@ -6,12 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from pocketrl.worlds.dew import variety
-from pocketrl.worlds.dew.scenario import Scenario
+from pocketrl.worlds.dew.scenario import NO_HABIT, Generator, Scenario
 
 LIKENESSES = 32
-VARIED_SCENARIOS = 1024
 LEAST_JOBS = 20
 MOST_JOBS_PER_PLACE = 40  # for each device that a sample has room for: short episodes teach more
+
+VARIED_SCENARIOS, LEAST_DEVICES, MOST_VARIED_JOBS = 4096, 5, 1200
+# The share of runs that end early. It is their weight that keeps a policy from making room for
+# jobs that may never come.
+BRIEF, BRIEF_JOBS_EACH = 0.35, (1.5, 3)
+STEADY = 0.2  # the share with no churn, owners, retries or size errors
+ORDERS = {0: 0.5, 1: 0.35, -1: 0.15}  # and of those, the shares whose jobs come sorted by size
 
 
 def likenesses(scenario: Scenario, size: int) -> list[Scenario]:
@@ -34,8 +40,28 @@ def likenesses(scenario: Scenario, size: int) -> list[Scenario]:
 
 def mixed(own: list[Scenario], share: float) -> list[Scenario]:
     """Return `own`, repeated, and a `share` of random scenarios that have no more devices."""
-    rng, count = np.random.default_rng(0), round(share * VARIED_SCENARIOS)
-    most = len(own[0].devices)
-    sizes = np.where(rng.random(count) < 0.7, most, rng.integers(min(2, most), most + 1, count))
+    count = round(share * VARIED_SCENARIOS)
     repeated = itertools.islice(itertools.cycle(own), VARIED_SCENARIOS - count)
-    return [*repeated, *(variety.draw(rng, size) for size in sizes.tolist())]
+    return [*repeated, *lessons(np.random.default_rng(0), count, len(own[0].devices))]
+
+
+def lessons(rng: np.random.Generator, count: int, most: int) -> list[Scenario]:
+    """Return random scenarios whose sizes rise in even ratios to `most` devices."""
+    sizes = np.geomspace(min(LEAST_DEVICES, most), most, count).round().astype(int)
+    return [_lesson(rng, size) for size in sizes.tolist()]
+
+
+def _lesson(rng: np.random.Generator, size: int) -> Scenario:
+    """Return a draw of the test scenarios' kind, or of a kind that they leave out."""
+    least, most = BRIEF_JOBS_EACH if rng.random() < BRIEF else variety.JOBS_EACH
+    scenario = variety.draw(rng, size, (least, max(min(most, MOST_VARIED_JOBS / size), least)))
+    if rng.random() >= STEADY:
+        return scenario
+    jobs = scenario.workload
+    if isinstance(jobs, Generator) and jobs.ops:
+        jobs = replace(jobs, order=int(rng.choice(list(ORDERS), p=list(ORDERS.values()))))
+    devices = tuple(
+        replace(device, joins_ms=0.0, away=NO_HABIT, in_use=NO_HABIT, plugged=NO_HABIT)
+        for device in scenario.devices
+    )
+    return Scenario(devices, jobs, channel_mbps=scenario.channel_mbps)

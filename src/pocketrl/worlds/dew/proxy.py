@@ -14,7 +14,7 @@ from pocketrl.worlds.dew import habits, ledger, simulator
 from pocketrl.worlds.dew.radio import KIB
 from pocketrl.worlds.dew.scenario import FULL
 from pocketrl.worlds.dew.simulator import COMPLETED, FREE, INPUT_LOST, NEVER, NONE, UNASSIGNED
-from pocketrl.worlds.dew.state import MS, Level, State
+from pocketrl.worlds.dew.state import MS, TURNAROUND, Level, State
 from pocketrl.worlds.dew.workload import next_job
 from pocketrl.worlds.kernel import kernel
 
@@ -33,6 +33,9 @@ def open_cluster(state: State, level: Level, rng: Record) -> None:
     if conditions.size_error > 1:
         episode.errors.key = bits(rng)
     ledger.clear(state.ledger)
+    book = state.ledger.book
+    book.error = 0.0 if level.settings.forecast else math.log(conditions.size_error)
+    book.shared = conditions.airtime > 0
     for index in range(level.specs.shape[1]):
         spec = level.specs[episode.scenario, index]
         if level.settings.forecast:
@@ -50,6 +53,8 @@ def open_cluster(state: State, level: Level, rng: Record) -> None:
             _reschedule(state, index)
         if device.alive:
             _enrol(state.ledger, index, spec, level, 0.0, spec.charge, device.owner_mean)
+        else:
+            ledger.leave(state.ledger, index)
 
 
 @kernel
@@ -96,6 +101,10 @@ def await_job(state: State, level: Level, rng: Record) -> bool:
         return False
     task, now = state.tasks[0 if level.settings.forecast else episode.in_hand], episode.now * MS
     ledger.note_arrival(book, now, task.stated_ops, task.input, task.stated_output)
+    book.again = task.tries > 0
+    # Half of its retries are kept for losses that nobody can foresee.
+    spare = task.tries < conditions.retries // 2 and not level.settings.forecast
+    book.may_lose = spare and level.settings.objective == TURNAROUND
     if conditions.airtime:
         _expect_contention(state, level, conditions.airtime * MS)
     if conditions.size_error > 1 and not level.settings.forecast:

@@ -228,5 +228,5 @@ def _workload(table: Table) -> Generator | JobList:
             raise table.at("per_hour").error("Give per_hour or gap_s, not both.")
         gap_ms = MS_PER_HOUR / table.number("per_hour", 0, 3600 / MAX_GAP_S, MS_PER_HOUR)
         jobs = replace(jobs, gap_ms=(gap_ms, gap_ms), poisson=True)
-    check_traffic(table.at(), most * (sum(jobs.input) + sum(jobs.output)) / 2)
+    check_traffic(table.at(), jobs.traffic)
     return jobs

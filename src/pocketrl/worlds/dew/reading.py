@@ -42,6 +42,6 @@ def job_list(path: Path, ids: list[str], rows: Sequence[tuple[float, ...]]) -> J
         raise Place(path).error("The file lists no jobs.")
     longest = max(ids, key=len)
     Place(path).check_count(f"characters in the id {longest[:20]!r}...", len(longest), MAX_NAME)
-    jobs = np.array(rows, JOB)
-    check_traffic(Place(path), jobs["input"].sum() + jobs["output"].sum())
-    return JobList(ids, jobs)
+    jobs = JobList(ids, np.array(rows, JOB))
+    check_traffic(Place(path), jobs.traffic)
+    return jobs

@@ -8,7 +8,7 @@ import numpy as np
 
 from pocketrl.worlds.chance import randint
 from pocketrl.worlds.contract import ENDED, RUNNING, Record
-from pocketrl.worlds.dew import heuristics, ledger, proxy, scores, throughput
+from pocketrl.worlds.dew import heuristics, ledger, outlook, proxy, scores, throughput
 from pocketrl.worlds.dew.ledger import LANES
 from pocketrl.worlds.dew.simulator import NONE
 from pocketrl.worlds.dew.state import GIPS, THROUGHPUT, Level, State
@@ -26,6 +26,7 @@ def reset(state: State, level: Level, rng: Record) -> None:
     episode.count = count_jobs(level.workloads[episode.scenario], rng)
     episode.placed = episode.placements = episode.turn.place = episode.turn.started = 0
     episode.total = episode.battery = episode.paid = 0.0
+    episode.over = False
     book = state.ledger.book
     book.price = level.settings.price
     book.daring = throughput.DARING if level.settings.objective >= THROUGHPUT else 0.0
@@ -44,7 +45,7 @@ def step(state: State, level: Level, action: int, rng: Record) -> tuple[float, i
         proxy.hand_over(state, level, action)
     episode.placed += episode.in_hand == episode.placed
     episode.placements += 1
-    over = not proxy.await_job(state, level, rng)
+    episode.over = over = not proxy.await_job(state, level, rng)
     if over and exact:
         scores.settle(state)
     worth = scores.worth(state, level)
@@ -70,19 +71,28 @@ def _survey(state: State, level: Level) -> None:
 
 @kernel
 def observe(state: State, level: Level, out: np.ndarray) -> None:
+    if state.episode.over:  # which a short episode may be for most of a round
+        for device in range(len(out)):
+            for column in range(out.shape[1]):
+                out[device, column] = 0.0
+        return
     _survey(state, level)
-    ledger.features(state.ledger, out)
     if level.settings.objective >= THROUGHPUT:
         throughput.features(state, out)
+    else:
+        outlook.features(state.ledger, out)
 
 
 @kernel
 def legal(state: State, level: Level, out: np.ndarray) -> None:
-    if level.settings.objective < THROUGHPUT:
-        ledger.mask(state.ledger, out)
-        return
-    for index in range(len(out)):
-        out[index] = state.claims[index].legal
+    if state.episode.over:
+        for index in range(len(out)):
+            out[index] = True
+    elif level.settings.objective < THROUGHPUT:
+        outlook.mask(state.ledger, out)
+    else:
+        for index in range(len(out)):
+            out[index] = state.claims[index].legal
 
 
 @kernel

@@ -108,6 +108,12 @@ class Generator:
     poisson: bool = False  # gaps are exponential, with the mean of `gap_ms`
     start_ms: float = 5
     ops_limit: float = PAPER_OPS_LIMIT  # for the paper's rule
+    order: int = 0  # 1 for the smallest job first, and -1 for the largest
+
+    @property
+    def traffic(self) -> float:
+        """About the most bytes that an episode moves."""
+        return self.count[1] * (sum(self.input) + sum(self.output)) / 2
 
     def with_count(self, least: int, most: int) -> "Generator":
         return replace(self, count=(least, most))
@@ -134,6 +140,10 @@ class JobList:
     def count(self) -> tuple[int, int]:
         return self.redrawn or (len(self.ids), len(self.ids))
 
+    @property
+    def traffic(self) -> float:
+        return self.count[1] * (self.jobs["input"].mean() + self.jobs["output"].mean())
+
     def with_count(self, least: int, most: int) -> "JobList":
         """Fewer jobs than are listed end sooner; more arrive closer together."""
         return replace(self, redrawn=(least, most), spacing=min(self.spacing, len(self.ids) / most))
@@ -153,3 +163,8 @@ class Scenario:
     retries: int = 0  # how often a lost job is placed again
     channel_mbps: float = math.inf  # what all links share
     size_error: float = 1.0  # the factor by which a job's stated ops and output may be off
+
+    @property
+    def foreseeable(self) -> bool:
+        """Whether the ledger's forecast covers all that happens."""
+        return not (self.retries or self.size_error > 1 or any(d.has_habits for d in self.devices))

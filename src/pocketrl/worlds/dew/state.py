@@ -31,6 +31,7 @@ EPISODE = np.dtype(
         *record(i8="scenario count placed drawn in_hand held first_lost last_lost placements"),
         *record(f8="now channel_free total battery paid"),
         *record(f8="span kept_ops given_up least_cost mean_queue"),  # see `throughput`
+        *record(b1="over"),
     ],
     align=True,
 )

@@ -7,15 +7,22 @@ writes off all that the phone holds, and every later job for it is lost too.
 
 import numpy as np
 
+from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew import ledger
-from pocketrl.worlds.dew.ledger import LANES, TINY, WIDTH, root
+from pocketrl.worlds.dew.ledger import LANES, SLOTS, TINY, root
 from pocketrl.worlds.dew.state import State
 from pocketrl.worlds.kernel import kernel
 
+FORECAST = (
+    "regret", "turnaround", "compute", "input", "output", "delay_to_others", "cpu_wait", "cpu_idle",
+    "push", "gap", "after_input", "behind_cluster", "speed", "charge_used", "charge_gone",
+    "cluster_backlog", "calm", "spread", "link_share", "battery_share",
+)  # fmt: skip
 FEATURES = (
-    *ledger.FEATURES, "overrun", "slack", "cpu_behind", "lead", "on_battery", "loses", "forfeit",
+    *FORECAST, "overrun", "slack", "cpu_behind", "lead", "on_battery", "loses", "forfeit",
     "lost_so_far", "misfit",
 )  # fmt: skip
+WIDTH = len(FORECAST)
 PATIENCE = 4.0  # typical jobs beyond the cluster's mean queue, after which greedy gives a job up
 DARING = 0.03  # the largest job sets the span, and may need nearly all of the fastest battery
 STEEP = 10.0  # makes `misfit` large beside the other features, and so slow to be unlearned
@@ -93,7 +100,7 @@ def place(state: State, device: int) -> None:
 
 @kernel
 def features(state: State, out: np.ndarray) -> None:
-    """After `ledger.features`: measure regret by the finish, and fill in the further columns.
+    """After `survey`: fill one row of FEATURES for each device. Regret goes by the finish.
 
     `misfit` is lowest on the slowest device that finishes within the limit. Choosing that one keeps
     the fastest free for a giant job, which would otherwise set the span.
@@ -105,9 +112,13 @@ def features(state: State, out: np.ndarray) -> None:
     lost_so_far = min(10 * episode.given_up / (book.arrived + book.devices), 3.0)
     for index in range(len(out)):
         block, i, claim = state.ledger.blocks[index // LANES], index % LANES, state.claims[index]
+        if i == 0:
+            _describe(book, block)
+        for column in range(WIDTH):
+            out[index, column] = block.features[column, i]
         if claim.loses or not block.present[i]:  # of these, only the job itself says anything
             for column in range(out.shape[1]):
-                if column >= WIDTH or not (2 <= column <= 4 or column >= 15):
+                if not (block.present[i] and (2 <= column <= 4 or 15 <= column < WIDTH)):
                     out[index, column] = 0.0
             if not block.present[i]:
                 continue
@@ -123,3 +134,36 @@ def features(state: State, out: np.ndarray) -> None:
         out[index, WIDTH + 3], out[index, WIDTH + 7] = lead, lost_so_far
         unfit = root((claim.cost - limit) * per_job) + root(1 / (block.op_time[i] * mean_speed)) * 2
         out[index, WIDTH + 8] = 0.0 if claim.loses else STEEP * unfit + out[index, 0] / STEEP
+
+
+@kernel
+def _describe(book: Record, block: Record) -> None:
+    """Work out the FORECAST columns after `regret`. Times are measured in typical jobs."""
+    now, backlog, out = book.now, book.backlog, block.features
+    per_job = 1 / book.mean_root**2
+    mean_speed = book.total_speed / max(book.devices, 1.0)
+    cluster_backlog = root(backlog * per_job) / 2
+    spread = max(book.mean_service * per_job - 1, 0.0)
+    link_time = book.mean_bytes * book.devices / max(book.total_rate, TINY)
+    link_share, on_battery = min(link_time / book.mean_service, 1.0), book.on_battery
+    calm, spread = 1 / np.sqrt(1 + book.pressure), np.sqrt(min(spread, 1.0))
+    for i in range(LANES):
+        free, back = max(block.end[SLOTS - 1, i], now), block.back[i]
+        cpu_wait = max(block.cpu_free[i], now) - block.received[i]
+        behind = (free - now - backlog) * per_job
+        out[1, i] = root((back - now) * per_job) / 2
+        out[2, i] = root(block.computing[i] * per_job)
+        out[3, i] = root(block.sending[i] * per_job)
+        out[4, i] = root(block.returning[i] * per_job)
+        out[5, i] = root(block.delay[i] * per_job)
+        out[6, i] = root(cpu_wait * per_job)
+        out[7, i] = root(-cpu_wait * per_job)
+        out[8, i] = root((back - free) * per_job)
+        out[9, i] = root((back - free - block.returning[i] - block.computing[i]) * per_job)
+        out[10, i] = root((back - block.received[i]) * per_job)
+        out[11, i] = np.copysign(root(abs(behind)), np.float32(behind))
+        out[12, i] = 2 - 2 * root(block.op_time[i] * mean_speed)
+        out[13, i] = root(block.used[i]) * 2
+        out[14, i] = 1 - max(block.left[i], 0.0)
+        out[15, i], out[16, i], out[17, i] = cluster_backlog, calm, spread
+        out[18, i], out[19, i] = link_share, on_battery

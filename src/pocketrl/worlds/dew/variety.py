@@ -15,7 +15,7 @@ from pocketrl.worlds.dew.scenario import Device, Generator, Habit, Range, Scenar
 
 UNSEEN_SEED, UNSEEN_COUNT = 7137, 50
 LEAST_DEVICES, MOST_DEVICES = 5, 1000
-MOST_JOBS = 10_000
+JOBS_EACH, MOST_JOBS = (2, 30), 10_000
 PAPER_OPS = 5.8e10  # the mean of the paper's jobs
 Rng = np.random.Generator
 
@@ -26,10 +26,10 @@ def unseen(seed: int = UNSEEN_SEED, count: int = UNSEEN_COUNT) -> list[Scenario]
     return [draw(rng, round(size)) for size in np.geomspace(LEAST_DEVICES, MOST_DEVICES, count)]
 
 
-def draw(rng: Rng, size: int) -> Scenario:
+def draw(rng: Rng, size: int, jobs_each: Range = JOBS_EACH) -> Scenario:
     """Return a changing cluster of `size` devices, and a workload for it."""
     devices = _cluster(rng, size)
-    jobs = _jobs(rng, min(round(size * _log_uniform(rng, 2, 30)), MOST_JOBS))
+    jobs = _jobs(rng, min(round(size * _log_uniform(rng, *jobs_each)), MOST_JOBS))
     bytes_per_ms = sum(device.radio.kib_per_ms[1] for device in devices) * KIB
     channel = bytes_per_ms * rng.uniform(0.3, 1) if rng.random() < 0.2 else math.inf
     ops = _mean(jobs.ops, jobs.log_uniform) if jobs.ops else PAPER_OPS

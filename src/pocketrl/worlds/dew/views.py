@@ -85,14 +85,14 @@ def trace(scenarios: Sequence[Scenario], state: State, level: Level) -> dict[str
         "jobs": {
             "job_id": ids,
             "device": np.append(names, "")[tasks["device"]],
-            **{f"{name}_ms": tasks[field].astype(np.int64) for name, field in times.items()},
+            **{f"{name}_ms": _whole(tasks[field]) for name, field in times.items()},
             "outcome": np.array(OUTCOMES)[tasks["outcome"]],
         },
         "devices": {
             "device": names,
             "speed": devices["spec"]["speed"].copy(),
             "on_battery": devices["spec"]["on_battery"].copy(),
-            "died_ms": np.where(devices["alive"], -1, devices["died_at"]).astype(np.int64),
+            "died_ms": _whole(np.where(devices["alive"], -1, devices["died_at"])),
         },
         "battery": _battery(names, devices),
     }
@@ -108,8 +108,17 @@ def _battery(names: np.ndarray, devices: np.ndarray) -> Table:
             rows.append((name, device["filled_at"], start))
             rows += [(name, device["percent_at"][percent], percent) for percent in passed]
             rows.append((name, device["now"], device["charge"] / PERCENT))
-    table = np.array(rows, [("device", names.dtype), ("time_ms", "i8"), ("charge", "f8")])
-    return {name: table[name] for name in table.dtype.names or ()}
+    table = np.array(rows, [("device", names.dtype), ("time_ms", "f8"), ("charge", "f8")])
+    return {
+        "device": table["device"],
+        "time_ms": _whole(table["time_ms"]),
+        "charge": table["charge"],
+    }
+
+
+def _whole(times_ms: np.ndarray) -> np.ndarray:
+    """A vast job on a crawling device ends later than an integer can say."""
+    return np.minimum(times_ms, 2.0**62).astype(np.int64)
 
 
 def _names(scenarios: Sequence[Scenario], state: State) -> list[str]:

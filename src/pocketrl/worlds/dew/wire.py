@@ -45,7 +45,7 @@ def generator(rule: tuple[int, ...], pace: tuple[int, ...]) -> Generator:
         span("output", rule[6:8], 1, MAX_I32),
         start_ms=place.number("The start time", pace[0], 0, limits.MAX_ARRIVAL_MS),
     )
-    check_traffic(place, most * (sum(jobs.input) + sum(jobs.output)) / 2)
+    check_traffic(place, jobs.traffic)
     mode = place.number("The mode", rule[8], UNIFORM, N_LOG_N)
     if mode == UNIFORM:
         return replace(jobs, ops=span("ops", rule[2:4], 0, limits.MAX_OPS))

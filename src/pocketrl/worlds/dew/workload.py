@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pocketrl.worlds.chance import randint, random, uniform
+from pocketrl.worlds.chance import randint, random
 from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew.radio import KIB
 from pocketrl.worlds.kernel import kernel
@@ -21,16 +21,27 @@ WORKLOAD = np.dtype(
         ("poisson", "?"),
         ("start_ms", "f8"),
         ("ops_limit", "f8"),
+        ("order", "f8"),
     ],
     align=True,
 )
 
 
 @kernel
-def _draw(rng: Record, span: np.ndarray, log_uniform: bool) -> float:
+def _at(share: float, span: np.ndarray, log_uniform: bool) -> float:
+    """Return the whole number that lies `share` of the way through a range."""
     if log_uniform:
-        return np.rint(math.exp(uniform(rng, math.log1p(span[0]), math.log1p(span[1]))) - 1)
-    return min(np.floor(uniform(rng, span[0], span[1] + 1)), span[1])
+        low, high = math.log1p(span[0]), math.log1p(span[1])
+        return np.rint(math.exp(low + (high - low) * share) - 1)
+    return min(np.floor(span[0] + (span[1] + 1 - span[0]) * share), span[1])
+
+
+@kernel
+def _rank(rng: Record, index: int, workload: Record) -> float:
+    """Return where a job's size lies in its range, from 0 to 1."""
+    if not workload.order:
+        return random(rng)
+    return 0.5 + workload.order * ((index + random(rng)) / workload.count[1] - 0.5)
 
 
 @kernel
@@ -48,7 +59,7 @@ def _paper_ops(rng: Record, size: float, limit: float) -> float:
 
 @kernel
 def count_jobs(workload: Record, rng: Record) -> int:
-    return int(_draw(rng, workload.count, False))
+    return int(_at(random(rng), workload.count, False))
 
 
 @kernel
@@ -59,14 +70,14 @@ def next_job(job: Record, index: int, workload: Record, listed: np.ndarray, rng:
         if workload.poisson:
             gap = np.rint(exponential(rng, (workload.gap_ms[0] + workload.gap_ms[1]) / 2))
         else:
-            gap = _draw(rng, workload.gap_ms, False)
+            gap = _at(random(rng), workload.gap_ms, False)
         job.arrival = clock + gap
-        job.input = _draw(rng, workload.input, workload.log_uniform)
-        job.output = _draw(rng, workload.output, workload.log_uniform)
+        job.input = _at(_rank(rng, index, workload), workload.input, workload.log_uniform)
+        job.output = _at(_rank(rng, index, workload), workload.output, workload.log_uniform)
         if workload.paper_ops:
             job.ops = _paper_ops(rng, job.input, workload.ops_limit)
         else:
-            job.ops = _draw(rng, workload.ops, workload.log_uniform)
+            job.ops = _at(_rank(rng, index, workload), workload.ops, workload.log_uniform)
         return
     like = listed[index if workload.source == LISTED else randint(rng, 0, len(listed) - 1)]
     job.arrival = listed[int(index * workload.spacing)].arrival

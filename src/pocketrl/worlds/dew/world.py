@@ -1,6 +1,6 @@
 """Dew computing (Sanabria et al., 2022): a proxy names a device for each job as it arrives.
 
-Action: a device. Observation: one row of `ledger.FEATURES` for each device. By default rewards add
+Action: a device. Observation: one row of `outlook.FEATURES` for each device. By default rewards add
 up to minus the charged turnaround in hours: the mean time until a job's result is back, with 48
 hours for a lost job. The episode ends when every job is placed and the cluster has done its work.
 """
@@ -15,14 +15,15 @@ import numpy as np
 
 from pocketrl.policy import Field, PocketError
 from pocketrl.policy.errors import unknown
+from pocketrl.policy.text import Place
 from pocketrl.worlds.contract import World
-from pocketrl.worlds.dew import ledger, paper, practice, rules, scores, throughput, views
+from pocketrl.worlds.dew import outlook, paper, practice, rules, scores, throughput, views
 from pocketrl.worlds.dew.models import CLUSTERS, paper_scenario
 from pocketrl.worlds.dew.packing import pack
 from pocketrl.worlds.dew.read_cnf import read_cnf
 from pocketrl.worlds.dew.read_toml import read_toml
-from pocketrl.worlds.dew.reading import Place
-from pocketrl.worlds.dew.scenario import MAX_DEVICES, MAX_JOBS, MAX_RESERVE, Scenario
+from pocketrl.worlds.dew.reading import check_traffic
+from pocketrl.worlds.dew.scenario import MAX_DEVICES, MAX_JOBS, MAX_RESERVE, Generator, Scenario
 from pocketrl.worlds.dew.scores import BATTERY_USED
 from pocketrl.worlds.dew.state import HOUR, OBJECTIVES, SETTINGS, THROUGHPUT
 
@@ -44,7 +45,7 @@ def load(scenario: str | os.PathLike[str]) -> Scenario:
 
 
 def make(
-    scenario: str | os.PathLike[str] | Scenario = "dew-120",
+    scenario: str | os.PathLike[str] | Scenario | list[Scenario] = "dew-120",
     *,
     jobs: int | Sequence[int] | None = None,
     objective: str | None = None,
@@ -52,13 +53,14 @@ def make(
     max_lost: float | None = None,
     reserve: int | None = None,
     preset: str | None = None,
-    forecast: bool = False,
+    forecast: bool | str = False,
     sample: int = 0,
     varied: float = 0.0,
 ) -> World:
     """Build the world of a scenario.
 
     Args:
+        scenario: Or a list of them with generated jobs, of which each episode draws one.
         jobs: How many jobs each episode has, or the least and the most. Where the scenario lists
             its jobs, that many are drawn from the list.
         objective: `turnaround` (the default), `energy`, `throughput` or `gips`.
@@ -66,15 +68,18 @@ def make(
         max_lost: For `gips`, the share of jobs that may be lost before the return is cut.
         reserve: The percent of every battery that jobs may not use.
         preset: `paper` gives the paper's observation and reward.
-        forecast: Let the ledger's forecast stand in for the exact simulator.
+        forecast: Let the ledger's forecast stand in for the exact simulator. With `auto` it does
+            unless the scenario has habits, retries or size errors, which it leaves out.
         sample: Play each episode on a sample of at most this many devices, with its share of a
             fresh job set.
-        varied: The share of episodes that have a random cluster and workload. With any, the return
-            goes by the logarithm of the score, so that short jobs count as much as long ones.
+        varied: The share of episodes that have a random cluster and workload.
+
+    Among varied or listed scenarios, the return goes by the logarithm of the score, so that short
+    jobs count as much as long ones.
     """
     options = Place("The dew world's options")
-    if not isinstance(forecast, bool):
-        raise options.error(f"forecast must be true or false, not {forecast!r}.")
+    if not isinstance(forecast, bool) and forecast != "auto":
+        raise options.error(f"forecast must be true, false or auto, not {forecast!r}.")
     share = options.number("varied", varied, 0, 1)
     size = int(options.number("sample", sample, 0, MAX_DEVICES, whole=True))
     if preset is not None and str(preset).lower() != "paper":
@@ -90,21 +95,23 @@ def make(
     hours = options.number("price", PRICE if price is None else price, 0, MAX_PRICE)
     allowed = options.number("max_lost", 1 if max_lost is None else max_lost, 0, 1)
 
-    base = _adjusted(scenario if isinstance(scenario, Scenario) else load(scenario), jobs, reserve)
-    scenarios = practice.likenesses(base, size) if size else [base]
+    bases = [_adjusted(each, jobs, reserve) for each in _given(scenario)]
+    scenarios = [s for each in bases for s in practice.likenesses(each, size)] if size else bases
     if share:
         scenarios = practice.mixed(scenarios, share)
+    if forecast == "auto":
+        forecast = all(each.foreseeable for each in scenarios)
     by_gips = OBJECTIVES.index(goal) >= THROUGHPUT
-    relative = share > 0 or (by_gips and size > 0)
+    relative = share > 0 or len(bases) > 1 or (by_gips and size > 0)
     seconds = hours * HOUR * 100 if goal == "energy" else 0.0
-    settings = (forecast, base.original, relative, OBJECTIVES.index(goal), seconds, allowed)
+    settings = (forecast, bases[0].original, relative, OBJECTIVES.index(goal), seconds, allowed)
     state, level = pack(scenarios, np.array(settings, SETTINGS))
     shown = {BATTERY_USED.name: BATTERY_USED} if goal == "energy" else {}
     world = World(
         name=f"dew-{goal}" if by_gips else "dew",
         state=state,
         level=level,
-        fields=tuple(map(Field, throughput.FEATURES if by_gips else ledger.FEATURES)),
+        fields=tuple(map(Field, throughput.FEATURES if by_gips else outlook.FEATURES)),
         rows=level.specs.shape[1],
         reset=rules.reset,
         step=rules.step,
@@ -127,12 +134,27 @@ def make(
     )  # fmt: skip
 
 
+def _given(scenario: object) -> list[Scenario]:
+    if isinstance(scenario, str | os.PathLike):
+        return [load(scenario)]
+    if isinstance(scenario, Scenario):
+        return [scenario]
+    several = scenario if isinstance(scenario, list) else []
+    if not several or not all(isinstance(getattr(s, "workload", 0), Generator) for s in several):
+        raise PocketError(
+            "scenario must be a name, a file, a Scenario, or a list of Scenarios with generated "
+            f"jobs, not {scenario!r:.60}."
+        )
+    return several
+
+
 def _adjusted(base: Scenario, jobs: int | Sequence[int] | None, reserve: int | None) -> Scenario:
     options = Place("The dew world's options")
     if jobs is not None:
         ends = jobs if isinstance(jobs, list | tuple) and len(jobs) == 2 else (jobs, jobs)
         counts = (int(options.number("jobs", end, 1, MAX_JOBS, whole=True)) for end in ends)
         base = replace(base, workload=base.workload.with_count(*sorted(counts)))
+        check_traffic(options, base.workload.traffic)
     if reserve is not None:
         percent = int(options.number("reserve", reserve, 0, MAX_RESERVE, whole=True))
         devices = (replace(d, reserve=percent) if d.battery else d for d in base.devices)

@@ -1,0 +1,174 @@
+"""What a policy sees of the ledger when the objective is turnaround: one row for each device.
+
+A row is `regret`, then the `TERMS` that regret is made of, then the context. Greedy counts each
+second of a term as one second. A `Priced` network learns from the context what it is really worth,
+given the jobs that are likely to follow. Times are measured in typical jobs and the context is made
+of ratios, so that seconds and hours look alike, and so do ten devices and a thousand.
+"""
+
+import numpy as np
+
+from pocketrl.worlds.contract import Record
+from pocketrl.worlds.dew import ledger
+from pocketrl.worlds.dew.ledger import LANES, LOST, SLOTS, TINY, Ledger, root
+from pocketrl.worlds.kernel import kernel
+
+TERMS = ("compute", "input", "output", "delay", "gap", "idle", "misjudged", "retry", "typical")
+DEVICE = (
+    "queue", "backlog", "link_backlog", "cpu_backlog", "speed", "link_rate", "risk", "charge_gone",
+    "on_battery", "restless", "too_late", "charge_used",
+)  # fmt: skip
+CLUSTER = (
+    "job_size", "job_link_share", "job_is_back", "best_turnaround", "mean_queue", "mean_backlog",
+    "deadline", "few_devices", "pressure", "spread", "trend", "link_share", "battery_share",
+    "recharging", "size_error", "shared_channel",
+)  # fmt: skip
+FEATURES = ("regret", *TERMS, *DEVICE, *CLUSTER)
+OWN, WIDTH = len(FEATURES) - len(CLUSTER), len(FEATURES)
+LONGEST = 100.0  # typical jobs. Terms are scaled down to it, so that `root` never clips them
+FEW, MANY = 4.0, 100.0  # devices, beyond which clusters look alike
+MOST_RISKED = 0.5  # of a full battery. A larger job would only flatten one phone after another
+
+
+@kernel
+def _may_risk(book: Record, block: Record, i: int) -> bool:
+    """Return whether the job could be lost here and then still be done, on mains power."""
+    fallback = (book.may_lose != 0) & (book.on_battery < 1)
+    return fallback & (block.present[i] != 0) & (block.used[i] < MOST_RISKED)
+
+
+@kernel
+def is_legal(book: Record, block: Record, i: int) -> bool:
+    return ledger.is_legal(book, block, i) | _may_risk(book, block, i)
+
+
+@kernel
+def mask(books: Ledger, out: np.ndarray) -> None:
+    """Allow the devices whose battery will last; if none will, those where the loss is least.
+
+    A job that would only be placed again may go to any device: the phone may be charged in time.
+    """
+    for device in range(len(out)):
+        out[device] = is_legal(books.book, books.blocks[device // LANES], device % LANES)
+
+
+@kernel
+def features(books: Ledger, out: np.ndarray) -> None:
+    """After `ledger.survey`: fill one row of FEATURES for each device; an absent one gets zeros."""
+    book, least = books.book, np.inf
+    for index in range(len(books.blocks)):
+        block = books.blocks[index]
+        if block.members:
+            _weigh(book, block)
+            for i in range(LANES):
+                least = min(least, block.weighed[i] if is_legal(book, block, i) else np.inf)
+    shared = _of_cluster(book)
+    for index in range(len(books.blocks)):
+        block = books.blocks[index]
+        if block.members:
+            _describe(book, block, least)
+        for i in range(min(LANES, len(out) - index * LANES)):
+            device = index * LANES + i
+            if block.present[i]:
+                for column in range(OWN):
+                    out[device, column] = block.features[column, i]
+                for column in range(OWN, WIDTH):
+                    out[device, column] = shared[column - OWN]
+            else:
+                for column in range(WIDTH):
+                    out[device, column] = 0.0
+
+
+@kernel
+def _spread(book: Record) -> float:
+    """Return about a quarter of the variance of the logarithm of the jobs' sizes."""
+    return max(book.mean_service / book.mean_root**2 - 1, 0.0)
+
+
+@kernel
+def _weigh(book: Record, block: Record) -> None:
+    """Add to greedy's cost what it leaves out: errors in sizes, and that a lost job comes back."""
+    now, least, ops, mean_ops = book.now, min(ledger.least(book), LOST), book.ops, book.mean_ops
+    # The share of the differences between stated sizes that is only their error.
+    noise = min(book.error**2 / 12 / (_spread(book) + 1e-6), 1.0) * (1 - 4 / (book.arrived + 4))
+    for i in range(LANES):
+        understated = (block.waiting[i] + 1) * mean_ops - block.waiting_ops[i] - ops
+        misjudged = noise * understated * block.op_time[i] if block.back[i] - now < LOST else 0.0
+        own = block.computing[i] + block.sending[i] + block.returning[i]
+        risked = _may_risk(book, block, i) & (block.risk[i] > 0)
+        retry = block.risk[i] * (max(least - block.if_back[i], 0.0) + own) if risked else 0.0
+        block.misjudged[i], block.retry[i] = misjudged, retry
+        block.weighed[i] = (block.if_back[i] + retry if risked else block.cost[i]) + misjudged
+
+
+@kernel
+def _versus(value: float, usual: float) -> np.float32:
+    """Return nearly the logarithm of a ratio, within -4 and 4, at the cost of a square root."""
+    return np.float32(4) - np.float32(8) / (np.sqrt(np.float32(value / usual)) + np.float32(1))
+
+
+@kernel
+def _signed_root(ratio: float) -> np.float32:
+    return np.copysign(root(abs(ratio)), np.float32(ratio))
+
+
+@kernel
+def _describe(book: Record, block: Record, least: float) -> None:
+    now, out, typical = book.now, block.features, book.mean_root**2
+    unit, count = typical + book.service, max(book.devices, 1.0)
+    queue, backlog = book.queue + 1, book.backlog + typical / 2
+    speed, rate = book.total_speed / count, book.total_rate / count
+    for i in range(LANES):
+        free = max(block.end[SLOTS - 1, i], now)
+        gap = block.back[i] - free - block.computing[i] - block.returning[i]
+        own = block.computing[i] + block.sending[i] + block.returning[i]
+        per = 1 / max(unit, (own + abs(block.misjudged[i]) + block.retry[i]) / LONGEST)
+        out[0, i] = root((block.weighed[i] - least) * per)
+        out[1, i] = root(block.computing[i] * per)
+        out[2, i] = root(block.sending[i] * per)
+        out[3, i] = root(block.returning[i] * per)
+        out[4, i] = root(block.delay[i] * per)
+        out[5, i] = root(gap / 2 * per)
+        out[6, i] = root((block.received[i] - max(block.cpu_free[i], now)) / 2 * per)
+        out[7, i] = _signed_root(block.misjudged[i] * per)
+        out[8, i] = root(block.retry[i] * per)
+        out[9, i] = root(typical / 3 * per)
+        busy = free - now + typical / 4
+        out[10, i] = _versus(block.waiting[i] + 1, queue)
+        out[11, i] = _versus(free - now + typical / 2, backlog)
+        out[12, i] = _versus(max(block.link_free[i] - now, 0.0) + typical / 4, busy)
+        out[13, i] = _versus(max(block.cpu_free[i] - now, 0.0) + typical / 4, busy)
+        out[14, i] = _versus(1.0, block.op_time[i] * speed)
+        out[15, i] = _versus(1.0, block.byte_time[1, i] * rate)
+        out[16, i] = block.risk[i]
+        out[17, i] = 1 - min(max(block.left[i], -1.0), 1.0)
+        out[18, i] = block.idle_drain[i] > 0
+        out[19, i] = block.restless[i]
+        out[20, i] = block.back[i] - now >= LOST
+        out[21, i] = 2 * root(min(block.used[i], 1.0))
+
+
+@kernel
+def _of_cluster(book: Record) -> tuple[float | np.float32, ...]:
+    """Return the CLUSTER columns, which are the same in every row."""
+    typical, count = book.mean_root**2, max(book.devices, 1.0)
+    byte_time = count / max(book.total_rate, TINY)
+    best = min(ledger.least(book), LOST) + typical
+    return (
+        0.5 * _versus(book.service, typical),
+        min((book.input + book.output) * byte_time / book.service, 1.0),
+        book.again,
+        1.0 * _versus(best, book.backlog + typical + book.service),
+        1.0 * _versus(book.queue + 1, 3.3),
+        1.0 * _versus(book.backlog + typical, 3.3 * typical),
+        2 * np.sqrt(book.backlog / LOST),
+        3 / np.sqrt(min(max(count, FEW), MANY)) - 0.5,
+        0.6 * _versus(min(book.pressure, 100.0), 1.0),
+        2 * np.sqrt(min(_spread(book), 2.0)) - 1,
+        2 * book.trend,
+        min(book.mean_bytes * byte_time / book.mean_service, 1.0),
+        book.on_battery - 0.5,
+        np.sqrt(min(book.recharges / count, 1.0)),
+        2 * book.error,
+        book.shared,
+    )
