@@ -100,3 +100,10 @@ def test_other_spaces_are_refused(train, tmp_path, observation, action, algo, me
     with pytest.raises(PocketError, match=message):
         train(make, algo)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("network", "side"), [("patches", 3), ("nature", 35)])
+def test_a_picture_too_small_for_its_network_is_refused(train, network, side):
+    pixels = {"obs_type": "grayscale", "obs_size": side}
+    with pytest.raises(PocketError, match=f"needs {side + 1} pixels a side"):
+        train("cartpole", options=pixels, settings={"network": network})

@@ -19,7 +19,7 @@ from pocketrl.policy.network import Network, Weights
 from pocketrl.training.settings import ESSettings, Settings
 
 NATURE_CNN = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1), Flatten(3), Dense(512, "relu"))
-NATURE_SMALLEST = 36  # pixels a side
+SMALLEST_SIDE = {"patches": 4, "nature": 36}  # pixels
 PATCHES_ACROSS = 14
 MAX_WEIGHTS = 100_000_000
 
@@ -101,11 +101,11 @@ def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
     if inputs.kind == "image":
         pixels = _pixels(inputs.shape, stack)
         side = min(pixels.height, pixels.width)
+        if side < (least := SMALLEST_SIDE[kind]):
+            raise PocketError(f"A {kind} network needs {least} pixels a side, not {side}.")
         if kind == "patches":
             patch = max(round(side / PATCHES_ACROSS), 2)
             return [pixels, Conv(16, patch, patch), Conv(32, 2, 2), Flatten(3), *dense]
-        if side < NATURE_SMALLEST:
-            raise PocketError(f"The Nature CNN needs {NATURE_SMALLEST} pixels a side, not {side}.")
         return [pixels, *NATURE_CNN]
     unscaled = any(field.low is None and not field.categories for field in inputs.fields)
     scaling: list[Layer] = [Standardize()] if settings.normalize and unscaled else []
