@@ -5,7 +5,6 @@ all of it vanishes with the processes. It needs root, `unshare`, `nsenter`, `ip`
 """
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -14,8 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
+from pocketrl.cluster import commands
 from pocketrl.cluster.gauges import Gauges
 
 NETWORK = "10.77.0"
@@ -130,11 +128,7 @@ class Testbed(ExitStack):
 
 def kill_tree(process):
     if process.poll() is None:
-        for each in [process, *psutil.Process(process.pid).children(recursive=True)]:
-            try:
-                each.send_signal(signal.SIGKILL)
-            except psutil.NoSuchProcess:
-                continue
+        commands.kill_tree(process.pid)
         process.wait()
 
 

@@ -125,14 +125,14 @@ def pocketrl_rate(source, algo, changes, seed):
 
     settings = build_settings(algo, {**changes, "normalize": False})
     plan = Plan(world=source.name, algo=algo, settings=settings, seed=seed)
-    learner = Session(plan, source, None).learner
-    learner.begin()
+    trainer = Session(plan, source, None).trainer
+    trainer.begin()
 
     def advance():
-        goal = learner.steps + 256
-        while learner.steps < goal:
-            learner.iterate(0.5)
-        return learner.steps
+        goal = trainer.steps + 256
+        while trainer.steps < goal:
+            trainer.iterate(0.5)
+        return trainer.steps
 
     with threadpool_limits(1, "blas"):
         return rate(advance)

@@ -1,4 +1,4 @@
-"""Learners on a card with worlds on the CPU draw the CPU's random numbers, so they learn alike."""
+"""Trainers on a card with worlds on the CPU draw the CPU's random numbers, so they learn alike."""
 
 import jax
 import numpy as np

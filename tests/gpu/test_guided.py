@@ -10,8 +10,8 @@ from pocketrl.training.backward import SPARE_STEPS
 from pocketrl.training.es import EvolutionStrategies
 from pocketrl.training.gpu.actor_critic import ResidentActorCritic
 from pocketrl.training.gpu.es import ResidentES
-from pocketrl.training.learner import Task
 from pocketrl.training.settings import build_settings
+from pocketrl.training.trainer import Task
 from tests.gpu.levels import FULL_SWEEP
 from tests.gpu.stay_or_cash import NAME
 from tests.training.lock import CODE, WORLD
@@ -22,20 +22,20 @@ pytestmark = pytest.mark.usefixtures("any_card")
 
 def begun(kind, world, algo="ppo", options=None, **values):
     source = Source(world, options)
-    learner = kind(Task(source, source.interface, build_settings(algo, values), seed=0))
-    learner.begin()
-    while learner.guide.search:
-        learner.work(0.0)
-    return learner
+    trainer = kind(Task(source, source.interface, build_settings(algo, values), seed=0))
+    trainer.begin()
+    while trainer.guide.search:
+        trainer.work(0.0)
+    return trainer
 
 
-def stepper(learner):
+def stepper(trainer):
     """Return a function that takes one step, as a rollout of its own."""
-    move = jax.jit(learner.move)
+    move = jax.jit(trainer.move)
 
     def step(actions):
-        learner.live, moved, log = move(learner.live, actions, learner.new_key())
-        learner.record(log.shortened(), 1)
+        trainer.live, moved, log = move(trainer.live, actions, trainer.new_key())
+        trainer.record(log.shortened(), 1)
         return moved
 
     return step
@@ -56,42 +56,42 @@ def test_the_bonus_and_its_counts_equal_the_cpus(world):
 
 @pytest.mark.parametrize("skilled", [True, False])
 def test_starts_move_back_only_with_success(skilled):
-    learner = begun(ResidentActorCritic, WORLD, envs=64, stack=2, search=100_000)
-    step, first = stepper(learner), learner.guide.starts.front
+    trainer = begun(ResidentActorCritic, WORLD, envs=64, stack=2, search=100_000)
+    step, first = stepper(trainer), trainer.guide.starts.front
     for _ in range(100):
-        before, now = np.asarray(learner.live.observations)[..., 0].astype(int).T
+        before, now = np.asarray(trainer.live.observations)[..., 0].astype(int).T
         assert (before == np.maximum(now - 1, 0)).all()  # restored stacks hold the route's past
         step((CODE[now] + (not skilled)) % 3)
-    assert first > 0 and learner.guide.starts.front == (0 if skilled else first)
-    generators = np.asarray(learner.live.copies)[:, :8]
+    assert first > 0 and trainer.guide.starts.front == (0 if skilled else first)
+    generators = np.asarray(trainer.live.copies)[:, :8]
     assert len(np.unique(generators, axis=0)) == 64  # though many began at the same step
 
 
 def test_a_great_many_failures_do_not_add_up_to_a_pass():
-    learner = begun(ResidentActorCritic, WORLD, envs=4096, search=100_000)
-    step, first = stepper(learner), learner.guide.starts.front
+    trainer = begun(ResidentActorCritic, WORLD, envs=4096, search=100_000)
+    step, first = stepper(trainer), trainer.guide.starts.front
     for _ in range(30):  # one copy in 20 knows the code
-        now = np.asarray(learner.live.observations)[:, 0].astype(int)
+        now = np.asarray(trainer.live.observations)[:, 0].astype(int)
         step((CODE[now] + (np.arange(4096) % 20 > 0)) % 3)
-    assert learner.guide.starts.front == first
+    assert trainer.guide.starts.front == first
 
 
 def test_dawdling_is_cut_off_and_shows_where_it_stood():
     options = {"frameskip": 4}
-    learner = begun(ResidentActorCritic, "platformer-3", options=options, envs=8, search=300_000)
-    starts = learner.guide.starts
+    trainer = begun(ResidentActorCritic, "platformer-3", options=options, envs=8, search=300_000)
+    starts = trainer.guide.starts
     starts.route = starts.route._replace(snapshots=starts.route.snapshots[[0] * starts.length])
     starts.begin()
-    learner.send()
-    step, due = stepper(learner), 2 * (starts.length - starts.starts.max()) + SPARE_STEPS
+    trainer.send()
+    step, due = stepper(trainer), 2 * (starts.length - starts.starts.max()) + SPARE_STEPS
     moves = [step(np.zeros(8, int)) for _ in range(due)]
     for _ in range(due):
-        learner.stream.step(np.zeros(8, int))  # the host's copies are still at those starts
+        trainer.stream.step(np.zeros(8, int))  # the host's copies are still at those starts
 
     cut = np.asarray(moves[-1].stopped)
     assert not any(moved.stopped.any() for moved in moves[:-1]) and not moves[-1].terminated.any()
     np.testing.assert_equal(cut, starts.starts == starts.starts.max())
-    np.testing.assert_equal(np.asarray(moves[-1].last_observations), learner.stream.observations)
+    np.testing.assert_equal(np.asarray(moves[-1].last_observations), trainer.stream.observations)
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn", "a2c"][: 3 if FULL_SWEEP else 1])
@@ -128,8 +128,8 @@ def test_a_generation_of_evolution_equals_the_cpus(world, options):
     both = [
         begun(kind, world, "es", options, **values) for kind in (EvolutionStrategies, ResidentES)
     ]
-    for learner in both:
-        learner.iterate(0.0)
+    for trainer in both:
+        trainer.iterate(0.0)
     host, resident = both
     assert len(set(host.recent)) > 1 and resident.steps == host.steps
     np.testing.assert_allclose(resident.recent, host.recent, atol=1e-4)

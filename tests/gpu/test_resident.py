@@ -13,8 +13,8 @@ from pocketrl.training.dqn import DQN
 from pocketrl.training.gpu.convolution import NativeConv
 from pocketrl.training.gpu.dqn import ResidentDQN
 from pocketrl.training.gpu.replay import TracedReplay
-from pocketrl.training.learner import Task
 from pocketrl.training.settings import build_settings
+from pocketrl.training.trainer import Task
 from tests.gpu.levels import FULL_SWEEP
 from tests.gpu.stay_or_cash import CASH, LOSE, NAME, STAY
 

@@ -122,7 +122,7 @@ def train(
 
 def _finish(session: "Session", folder: Folder, source: Source, reason: str) -> Run:
     """Score the kept policy against the baselines, and write the results and the report."""
-    plan, steps, policy = session.plan, session.learner.steps, session.best
+    plan, steps, policy = session.plan, session.trainer.steps, session.best
     assert policy is not None
     source = source.with_options(plan.settings.options)
     baselines = source.rules.baselines if source.rules and source.rules.baselines else ("random",)

@@ -17,12 +17,12 @@ from pocketrl.policy.layers import Dense, LayerWeights
 from pocketrl.policy.network import Weights
 from pocketrl.training.engine import Forward, Trained, descend, gradient
 from pocketrl.training.imitation import Imitation
-from pocketrl.training.learner import Learner, State, Task, named, unnamed
 from pocketrl.training.model import Model
 from pocketrl.training.networks import critic_for
 from pocketrl.training.rollout import Rollout, collect
 from pocketrl.training.search import Route
 from pocketrl.training.settings import A2CSettings, PPOSettings
+from pocketrl.training.trainer import State, Task, Trainer, named, unnamed
 
 Batch = dict[str, Array]
 
@@ -30,7 +30,7 @@ CLONING_BATCH = 64
 CLONING_DOUBT = 0.4  # leaves the route's action about three chances in four
 
 
-class ActorCritic(Learner):
+class ActorCritic(Trainer):
     """The critic is a network of its own, so the two learn at once, on a core each.
 
     On pixels, where the trunk is the whole cost, it is one more output of the actor instead.

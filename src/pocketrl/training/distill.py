@@ -15,13 +15,13 @@ from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.choice import choose
 from pocketrl.training.engine import Forward, Trained
 from pocketrl.training.imitation import Imitation
-from pocketrl.training.learner import Learner, State, Task, named, unnamed
 from pocketrl.training.model import Model
 from pocketrl.training.replay import Replay
 from pocketrl.training.settings import DistillSettings
+from pocketrl.training.trainer import State, Task, Trainer, named, unnamed
 
 
-class Distillation(Learner):
+class Distillation(Trainer):
     """The teacher looks at a second set of copies, which snapshots keep level with the pupil's."""
 
     replay: Replay

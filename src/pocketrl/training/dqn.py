@@ -15,18 +15,18 @@ from pocketrl.policy.fields import Array
 from pocketrl.policy.layers import LayerWeights
 from pocketrl.policy.network import Weights
 from pocketrl.training.engine import Forward, Trained, descend, gradient
-from pocketrl.training.learner import Learner, State, Task, named, unnamed
 from pocketrl.training.model import Model
 from pocketrl.training.networks import split_head
 from pocketrl.training.replay import Replay
 from pocketrl.training.search import Route
 from pocketrl.training.settings import DQNSettings
+from pocketrl.training.trainer import State, Task, Trainer, named, unnamed
 
 FIRST_CORRECTION = 0.4  # of prioritised replay's bias; it grows to 1 over the run
 SCALING_SHARE = 0.25  # of the run, after which inputs keep their scaling, for steady targets
 
 
-class DQN(Learner):
+class DQN(Trainer):
     """Learns values in units of a typical reward, and gives its policy the world's own units."""
 
     head = "values"

@@ -88,7 +88,7 @@ def explaining_memory() -> Iterator[None]:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise PocketError(
-            "The learner ran out of memory. Start a run with --set and lower envs, horizon, batch "
+            "The trainer ran out of memory. Start a run with --set and lower envs, horizon, batch "
             "or replay, or more minibatches."
         ) from error
 

@@ -14,15 +14,15 @@ from pocketrl.policy.choice import choose
 from pocketrl.policy.fields import Array
 from pocketrl.policy.network import Weights
 from pocketrl.training.engine import Trained, descend
-from pocketrl.training.learner import Learner, State, Task, named, unnamed
 from pocketrl.training.model import Model
 from pocketrl.training.settings import ESSettings
+from pocketrl.training.trainer import State, Task, Trainer, named, unnamed
 
 SAMPLE_EVERY = 16  # steps between the observations that update the scaling
 KEPT = 0.8  # the acting members are chosen anew when fewer than this share still play
 
 
-class EvolutionStrategies(Learner):
+class EvolutionStrategies(Trainer):
     """Each copy plays one whole episode, greedily, with weights of its own."""
 
     restart = False

@@ -1,4 +1,4 @@
-"""What helps a learner towards rewards that chance would not find. All of it is off by default."""
+"""What helps a trainer towards rewards that chance would not find. All of it is off by default."""
 
 import warnings
 from typing import Any
@@ -23,7 +23,7 @@ SEARCH_PATIENCE, SEARCH_LEAST = 3, 0.05
 
 
 class Guide:
-    """Stands between a stream and its learner, and changes where episodes start and what they
+    """Stands between a stream and its trainer, and changes where episodes start and what they
     pay. The stream's returns, and so all that is logged, stay the world's own."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Guide:
         return self.starts
 
     def shape(self, step: Step) -> Step:
-        """Return the stream's last step as the learner should see it."""
+        """Return the stream's last step as the trainer should see it."""
         lost = None
         if self.settings.free_losses and (ended := step.ended):
             lost = np.zeros(self.stream.count, bool)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pocketrl.policy.choice import choose, draw_noise
-from pocketrl.training.learner import Learner
+from pocketrl.training.trainer import Trainer
 
 
 @dataclass
@@ -25,12 +25,12 @@ class Rollout:
 
 
 def collect(
-    learner: Learner, forward: Callable[[np.ndarray], np.ndarray], horizon: int, std: np.ndarray
+    trainer: Trainer, forward: Callable[[np.ndarray], np.ndarray], horizon: int, std: np.ndarray
 ) -> Rollout:
     """Sample from the first outputs of `forward`. `std` scales the noise of continuous actions."""
-    stream = learner.stream
+    stream = trainer.stream
     actions, width, shape = stream.interface.actions, stream.action_count, (horizon, stream.count)
-    noise = draw_noise(actions, learner.rng, (*shape, width))
+    noise = draw_noise(actions, trainer.rng, (*shape, width))
     if actions.kind == "continuous":
         noise *= std
     observations = _aligned((horizon, *stream.observations.shape), stream.observations.dtype)
@@ -44,7 +44,7 @@ def collect(
             masks[t] = stream.masks
         outputs.append(forward(observations[t]))
         chosen.append(choose(np, actions, outputs[t][:, :width] + noise[t], stream.masks))
-        rewards[t], ended, filler, _ = learner.advance(chosen[t])
+        rewards[t], ended, filler, _ = trainer.advance(chosen[t])
         if filler is not None:
             rewards[t, filler], stopped[t, filler], real[t, filler] = 0, True, False
         if ended:

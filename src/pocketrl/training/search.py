@@ -39,7 +39,7 @@ class Search:
     """Keeps, for each cell, the state that has earned most, less `haste` for each step taken.
 
     It looks at the one episode of `seed`, without sticky actions, so that a list of actions is
-    enough to repeat what it finds. It never draws a picture, even for a learner that needs them.
+    enough to repeat what it finds. It never draws a picture, even for a trainer that needs them.
     """
 
     def __init__(self, source: Source, seed: int, rng: np.random.Generator, haste: float) -> None:

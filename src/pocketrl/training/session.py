@@ -22,13 +22,13 @@ from pocketrl.policy.errors import malformed, needs_extra
 from pocketrl.training.checks import Checker
 from pocketrl.training.engine import enable_cache, explaining_memory, working_on
 from pocketrl.training.folder import Folder, Row
-from pocketrl.training.learner import Learner, Task
 from pocketrl.training.plan import Plan
+from pocketrl.training.trainer import Task, Trainer
 
 CHECKPOINT_COST = 0.05  # the most of a run's time that saving may take
 LOG_ROWS = 100
 RECORDED_IN_POLICY = ("world", "options", "algo", "seed", "settings")
-LEARNERS = {
+TRAINERS = {
     "ppo": "actor_critic:ActorCritic",
     "a2c": "actor_critic:ActorCritic",
     "dqn": "dqn:DQN",
@@ -64,16 +64,16 @@ class Session:
         if start:
             interface = source.interface_for(start, plan.started_from or "The policy")
         training = source.with_options({**settings.options, **settings.train_options})
-        card, learners, self.where = None, LEARNERS, ""
+        card, trainers, self.where = None, TRAINERS, ""
         if settings.device == "gpu":
-            card, learners, self.where = _on_gpu(plan, training, interface)
-        make = pkgutil.resolve_name(f"pocketrl.training.{learners[plan.algo]}")
+            card, trainers, self.where = _on_gpu(plan, training, interface)
+        make = pkgutil.resolve_name(f"pocketrl.training.{trainers[plan.algo]}")
         task = Task(training, interface, settings, plan.seed, start, teacher)
         with ExitStack() as stack:
             stack.enter_context(working_on(card))
-            self.learner: Learner = make(task)
-            stack.enter_context(closing(self.learner))
-            self.checker = Checker(plan, source, interface, self.learner.network.stack)
+            self.trainer: Trainer = make(task)
+            stack.enter_context(closing(self.trainer))
+            self.checker = Checker(plan, source, interface, self.trainer.network.stack)
             stack.enter_context(closing(self.checker))
             if settings.tensorboard:
                 with needs_extra("tensorboard"):
@@ -94,7 +94,7 @@ class Session:
             with malformed(f"{folder.checkpoint} is damaged, or belongs to another run"):
                 self._load(folder)
         else:
-            self.learner.begin()
+            self.trainer.begin()
         folder.write_metrics(self.rows)
         # A BLAS pool spins between NumPy's small products, and starves JAX and the worlds.
         with threadpool_limits(1, "blas"), _noting_interrupts() as interrupted:
@@ -109,22 +109,22 @@ class Session:
         return reason
 
     def _loop(self, folder: Folder, callback: Callback | None, interrupted: list[bool]) -> str:
-        plan, learner = self.plan, self.learner
+        plan, trainer = self.plan, self.trainer
         board = self._tensorboard(folder)
         origin = time.perf_counter() - self.seconds
         next_save = self.seconds + plan.settings.checkpoint_seconds
-        share = plan.progress(learner.steps, self.seconds)
+        share = plan.progress(trainer.steps, self.seconds)
         while share < 1 and not self.reached:
-            row = learner.work(share)
+            row = trainer.work(share)
             self.seconds = time.perf_counter() - origin
-            before, share = share, plan.progress(learner.steps, self.seconds)
-            searching = learner.guide.search and share < 1
-            if not searching and self.checker.due(learner.steps, self.seconds):
+            before, share = share, plan.progress(trainer.steps, self.seconds)
+            searching = trainer.guide.search and share < 1
+            if not searching and self.checker.due(trainer.steps, self.seconds):
                 row.update(self._check(folder))
             if "check_return" in row or int(share * LOG_ROWS) > int(before * LOG_ROWS):
                 self._log(folder, row, board)
                 best = self.best.training["check_return"] if self.best else None
-                told = Progress(learner.steps, self.seconds, share, row, best, learner.policy)
+                told = Progress(trainer.steps, self.seconds, share, row, best, trainer.policy)
                 if callback and callback(told) is False:
                     return "callback"
             if interrupted:
@@ -137,7 +137,7 @@ class Session:
         return self.checker.aim if self.reached else "budget"
 
     def _check(self, folder: Folder) -> Row:
-        plan, steps, policy = self.plan, self.learner.steps, self.learner.policy()
+        plan, steps, policy = self.plan, self.trainer.steps, self.trainer.policy()
         figures, keep, self.reached = self.checker.check(policy, steps, self.seconds)
         if keep:
             recorded = plan.to_dict()
@@ -149,13 +149,13 @@ class Session:
         return figures
 
     def _log(self, folder: Folder, row: Row, board: Any) -> None:
-        learner = self.learner
-        if learner.recent:
-            row["train_return"] = sum(learner.recent) / len(learner.recent)
+        trainer = self.trainer
+        if trainer.recent:
+            row["train_return"] = sum(trainer.recent) / len(trainer.recent)
         if board:
             for name, value in row.items():
-                board.add_scalar(name, value, learner.steps)
-        row.update(steps=learner.steps, seconds=self.seconds)
+                board.add_scalar(name, value, trainer.steps)
+        row.update(steps=trainer.steps, seconds=self.seconds)
         self.rows.append(row)
         folder.write_metrics(self.rows)
 
@@ -164,16 +164,16 @@ class Session:
             return None
         from tensorboardX import SummaryWriter
 
-        writer = SummaryWriter(str(folder.path / "tensorboard"), purge_step=self.learner.steps + 1)
+        writer = SummaryWriter(str(folder.path / "tensorboard"), purge_step=self.trainer.steps + 1)
         return self._resources.enter_context(writer)
 
     def _save(self, folder: Folder) -> None:
-        learner, arrays = self.learner.save()
+        trainer, arrays = self.trainer.save()
         if self.best:
             self.best.save(file := io.BytesIO())
             arrays["best"] = np.frombuffer(file.getvalue(), np.uint8)
         state = {
-            "learner": learner, "checker": self.checker.state, "rows": self.rows,
+            "learner": trainer, "checker": self.checker.state, "rows": self.rows,
             "seconds": self.seconds, "reached": self.checker.target if self.reached else None,
         }  # fmt: skip
         folder.write_checkpoint(state, arrays)
@@ -185,7 +185,7 @@ class Session:
         self.checker.state = header["checker"]
         if "best" in arrays:
             self.best = Policy.load(io.BytesIO(arrays["best"].tobytes()))
-        if not self.learner.load(header["learner"], arrays):
+        if not self.trainer.load(header["learner"], arrays):
             warnings.warn(
                 f"{self.plan.world} cannot be snapshotted, so its episodes in progress and its "
                 "random streams start anew. All that was learned is restored.",
@@ -194,13 +194,13 @@ class Session:
 
 
 def _on_gpu(plan: Plan, source: Source, interface: Interface) -> tuple[Any, dict[str, str], str]:
-    """Return the card, the learners that suit this run there, and a sentence that says so."""
+    """Return the card, the trainers that suit this run there, and a sentence that says so."""
     from pocketrl.training.gpu import card, sizing
 
     sizing.require_room(source, interface, plan.algo, plan.settings)
     why = card.why_on_cpu(source, plan.algo)
-    learners = card.FED_LEARNERS if why else card.RESIDENT_LEARNERS
-    return card.find_card(), learners, card.describe(why)
+    trainers = card.FED_TRAINERS if why else card.RESIDENT_TRAINERS
+    return card.find_card(), trainers, card.describe(why)
 
 
 @contextmanager

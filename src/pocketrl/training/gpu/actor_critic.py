@@ -14,7 +14,7 @@ from pocketrl.policy.fields import Array
 from pocketrl.policy.layers import LayerWeights
 from pocketrl.training.actor_critic import ActorCritic, Batch
 from pocketrl.training.gpu.resident import Live, Log, Resident
-from pocketrl.training.learner import State, Task
+from pocketrl.training.trainer import State, Task
 
 
 @jax.tree_util.register_dataclass

@@ -9,13 +9,13 @@ from pocketrl.evaluation.source import Source
 from pocketrl.policy import PocketError
 from pocketrl.training.engine import start_jax
 
-RESIDENT_LEARNERS = {
+RESIDENT_TRAINERS = {
     "ppo": "gpu.actor_critic:ResidentActorCritic",
     "a2c": "gpu.actor_critic:ResidentActorCritic",
     "dqn": "gpu.dqn:ResidentDQN",
     "es": "gpu.es:ResidentES",
 }
-FED_LEARNERS = {  # whose worlds step on the CPU
+FED_TRAINERS = {  # whose worlds step on the CPU
     "ppo": "gpu.fed:FedActorCritic",
     "a2c": "gpu.fed:FedActorCritic",
     "dqn": "gpu.fed:FedDQN",
@@ -47,10 +47,10 @@ def why_on_cpu(source: Source, algo: str) -> str:
     """Return why a run's worlds step on the CPU, or nothing where they can step on the card."""
     if not (source.rules and source.rules.portable):
         return f"{source.name} has no GPU kernel"
-    return "" if algo in RESIDENT_LEARNERS else "the teacher reads their snapshots"
+    return "" if algo in RESIDENT_TRAINERS else "the teacher reads their snapshots"
 
 
 def describe(why: str) -> str:
     """Say where a run trains, given `why_on_cpu`."""
     worlds = f"its worlds stepped on the CPU, as {why}" if why else "so did its worlds"
-    return f"The learner ran on the GPU ({find_card().device_kind}), and {worlds}."
+    return f"The trainer ran on the GPU ({find_card().device_kind}), and {worlds}."

@@ -10,8 +10,8 @@ from pocketrl.policy.layers import LayerWeights
 from pocketrl.training.dqn import DQN
 from pocketrl.training.gpu.replay import ResidentReplay, Ring, TracedReplay
 from pocketrl.training.gpu.resident import Live, Log, Resident
-from pocketrl.training.learner import Task
 from pocketrl.training.search import Route
+from pocketrl.training.trainer import Task
 
 
 class ResidentDQN(Resident, DQN):

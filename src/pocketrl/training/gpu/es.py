@@ -14,8 +14,8 @@ from pocketrl.policy.network import Weights
 from pocketrl.training.engine import JAX_MULTIPLICATIONS
 from pocketrl.training.es import SAMPLE_EVERY, EvolutionStrategies
 from pocketrl.training.gpu.resident import Live, Resident
-from pocketrl.training.learner import Task
 from pocketrl.training.networks import multiplications
+from pocketrl.training.trainer import Task
 
 
 class ResidentES(Resident, EvolutionStrategies):

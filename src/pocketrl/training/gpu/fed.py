@@ -1,4 +1,4 @@
-"""Learners on the card that are fed by worlds on the CPU. What is learned from crosses once."""
+"""Trainers on the card that are fed by worlds on the CPU. What is learned from crosses once."""
 
 from dataclasses import replace
 from functools import partial

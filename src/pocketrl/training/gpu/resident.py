@@ -1,4 +1,4 @@
-"""A learner's copies, living in JAX's memory, where the world's kernel steps them in place."""
+"""A trainer's copies, living in JAX's memory, where the world's kernel steps them in place."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,8 +12,8 @@ from pocketrl.policy import PocketError
 from pocketrl.policy.fields import Array
 from pocketrl.policy.history import first_frames, push_frames
 from pocketrl.training.gpu.guide import Counts, Starts, TracedGuide, by_row
-from pocketrl.training.learner import RECENT_EPISODES, Learner, State, Task
 from pocketrl.training.search import Route
+from pocketrl.training.trainer import RECENT_EPISODES, State, Task, Trainer
 
 MEMORY = ("copies", "states")
 SHOWN = ("observations", "masks", "flags", "final_observations", "final_masks")
@@ -34,7 +34,7 @@ class Live(NamedTuple):
 class Moved(NamedTuple):
     """One step of every copy. Arrays are [N, ...], and `last_*` count only where it `stopped`."""
 
-    rewards: Array  # as the learner should see them
+    rewards: Array  # as the trainer should see them
     stopped: Array
     terminated: Array
     last_observations: Array
@@ -54,7 +54,7 @@ class Log(NamedTuple):
         return Log(returns.at[found].get(mode="fill")[::-1], self.sound.all())
 
 
-class Resident(Learner):
+class Resident(Trainer):
     """Episodes begin, and checkpoints are made, in the CPU's `stream`: so either device reads them.
 
     In between, `live` takes its place.

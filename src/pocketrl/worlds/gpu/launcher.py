@@ -21,7 +21,7 @@ def host_arrays(batch: Batch) -> dict[str, np.ndarray]:
     if not batch.world.portable:
         raise PocketError(
             f"The {batch.world.name} world keeps its state in tuples of arrays, so it steps only "
-            "on the CPU. To put its learner on a GPU, use --set device=gpu."
+            "on the CPU. To put its trainer on a GPU, use --set device=gpu."
         )
     *inputs, outputs = batch.arguments
     arrays = dict(zip(ARRAYS, (*inputs, *outputs, np.zeros(batch.count, np.float32)), strict=True))

@@ -24,7 +24,7 @@ State = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Task:
-    """What a learner is given. `source` already has the options for training."""
+    """What a trainer is given. `source` already has the options for training."""
 
     source: Source
     interface: Interface
@@ -34,7 +34,7 @@ class Task:
     teacher: Policy | None = None
 
 
-class Learner:
+class Trainer:
     """Gathers experience and improves a policy, one iteration at a time."""
 
     head: ClassVar[str] = "logits"
@@ -141,7 +141,7 @@ class Learner:
                 )
 
     def save(self) -> tuple[dict[str, Any], State]:
-        """Return the learner's whole state, as JSON and as arrays."""
+        """Return the trainer's whole state, as JSON and as arrays."""
         stream = self.stream
         arrays = {**self.arrays(), **self.guide.arrays(), "moments": self.scaling.moments}
         if self.restart and hasattr(stream.envs, "snapshot"):
