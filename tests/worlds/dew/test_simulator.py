@@ -149,3 +149,21 @@ def test_any_episode_accounts_for_every_job(devices, rows, baseline, original):
     for _ in rows:
         assert np.isfinite(observation).all() and info["action_mask"].any()
         observation, *_, info = envs.step(info["action_mask"].argmax(axis=1))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_chunks_that_land_at_once_land_as_they_would_one_by_one(seed):
+    """An idle owner whose load is restated before each chunk lands leaves none to skip."""
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(0, 40, (20, 2)) * MIB // 2
+    arrivals, ops = np.sort(rng.integers(600_000, size=20)), 1000 * rng.integers(90_000, size=20)
+    rows = [tuple(row) for row in np.column_stack([arrivals, ops, sizes]).tolist()]
+    moments = tuple(np.arange(1.0, 2000) * CHUNK_MS - 1)
+    watched = replace(BOARD, owner=OwnerLoad(moments, (0.0,) * len(moments)))
+    at_once, one_by_one = (make(listed([device], rows)) for device in (BOARD, watched))
+
+    for envs in (at_once, one_by_one):
+        follow(envs, [0] * len(rows))
+
+    assert times(at_once) == times(one_by_one)
+    assert times(at_once)[-1][-1] < moments[-1]

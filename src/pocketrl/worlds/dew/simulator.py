@@ -176,9 +176,37 @@ def advance(
             _finish(device, tasks, knots)
         if device.link == FREE and device.alive:
             _send_next(device, tasks, knots)
+        if not device.spec.on_battery and device.link != FREE:
+            _skip_chunks(device, tasks, until)
     device.due = NEVER
     if not device.alive:
         _bury(device, tasks)
+
+
+@kernel
+def _skip_chunks(device: Record, tasks: np.ndarray, until: float) -> None:
+    """Land at once a mains device's chunks that end no message and precede every other event.
+
+    They are nearly all of its events. In a turn, the input and the result each move by a chunk.
+    """
+    down, up = device.down != NONE, _result_is_next(device, tasks)
+    left = min(device.down_left if down else NEVER, device.up_left if up else NEVER)
+    if left <= CHUNK or not device.chunk_ms:
+        return
+    messages = 2 if down and up else 1
+    quiet = min(until, min(device.finish_at, device.load_at)) - device.link_at
+    turns = np.ceil(min(left / CHUNK, quiet / (messages * device.chunk_ms))) - 1
+    if turns > 0:
+        device.down_left -= turns * CHUNK if down else 0.0
+        device.up_left -= turns * CHUNK if up else 0.0
+        device.unaired += turns * messages * CHUNK
+        device.link_at += turns * messages * device.chunk_ms
+        device.now, device.link_order = device.link_at - device.chunk_ms, _scheduled(device)
+
+
+@kernel
+def _result_is_next(device: Record, tasks: np.ndarray) -> bool:
+    return device.up != device.cpu and tasks[device.up].reports_ahead <= device.reports_sent
 
 
 @kernel
@@ -307,7 +335,7 @@ def _send_down(device: Record, tasks: np.ndarray) -> None:
 @kernel
 def _send_next(device: Record, tasks: np.ndarray, knots: np.ndarray) -> None:
     """Use a free link: for the up queue if it holds anything, and otherwise for the down queue."""
-    if device.up != device.cpu and tasks[device.up].reports_ahead <= device.reports_sent:
+    if _result_is_next(device, tasks):
         size = tasks[device.up].output
         device.up_left = _start_chunk(device, RESULT, device.up_left or size, size)
     elif device.reports_queued > device.reports_sent:
