@@ -3,6 +3,7 @@
 import os
 import time
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -12,6 +13,8 @@ from pocketrl import PocketError, evaluate
 from pocketrl.evaluation.episodes import OUTSIDE_CAP, step_cap
 from pocketrl.evaluation.intervals import Estimate
 from pocketrl.evaluation.source import Source
+from pocketrl.worlds import register
+from pocketrl.worlds.classic import cartpole
 from tests.toys import Echo, Forbidden, Toy
 
 
@@ -150,3 +153,14 @@ def test_a_compiled_world_and_its_outside_twin_share_policies(train):
     ours, theirs = (evaluate(world, policy)[0].estimate() for world in ("cartpole", "CartPole-v1"))
     assert ours.mean > 100
     assert abs(ours.mean - theirs.mean) <= 2 * (ours.margin + theirs.margin)
+
+
+def test_a_world_is_made_once_for_all_who_play_it(monkeypatch):
+    made = []
+    monkeypatch.setattr(gymnasium.envs.registration, "registry", dict(gymnasium.registry))
+    monkeypatch.setattr(gymnasium, "registry", gymnasium.envs.registration.registry)
+    register("Counted-v0", lambda: made.append(1) or cartpole.make())
+
+    evaluate("Counted-v0", ["random", "constant", "perturb"], episodes=2)
+
+    assert made == [1]

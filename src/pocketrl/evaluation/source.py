@@ -120,18 +120,24 @@ class Source:
         and `seed` if it has parameters of those names.
         """
         mode = AutoresetMode.SAME_STEP if restart else AutoresetMode.DISABLED
-        if self.spec and self.compiled:
-            for name in self.options.keys() & OURS_TO_SET:
-                raise PocketError(
-                    f"The option {name} is for `gymnasium.make_vec`; here pocketrl sets it. Leave "
-                    "it out. To train on more or fewer copies, use --set envs=N."
-                )
-            options = {"threads": threads, **self._arguments, **self.options}
-            make: Any = self.spec.vector_entry_point
-            return make(num_envs=count, autoreset_mode=mode, copy=False, **options)
+        if self.compiled:
+            threads = self.options.get("threads", threads)
+            return self._runner(num_envs=count, autoreset_mode=mode, copy=False, threads=threads)
         if self._sample[2] is None:
             return self._maker(num_envs=count, seed=seed)()
         return Copies(self._maker(), count, mode, min(threads or count, self._processes(count)))
+
+    @cached_property
+    def _runner(self) -> Callable[..., VectorEnv]:
+        """A compiled world is made, and its files are read, once for all who play it."""
+        for name in self.options.keys() & OURS_TO_SET:
+            raise PocketError(
+                f"The option {name} is for `gymnasium.make_vec`; here pocketrl sets it. Leave it "
+                "out. To train on more or fewer copies, use --set envs=N."
+            )
+        assert self.spec
+        maker: Any = self.spec.vector_entry_point
+        return maker.prepare(**{**self._arguments, **self.options})
 
     def _maker(self, **offered: int) -> Callable[[], Any]:
         if self.spec:

@@ -4,6 +4,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium
@@ -27,6 +28,10 @@ class Maker:
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"]}
 
     def __call__(self, **options: Any) -> Any:
+        return self.prepare(**options)()
+
+    def prepare(self, **options: Any) -> Callable[..., Any]:
+        """Make the world, which may read files, and return a function that opens copies of it."""
         from pocketrl.worlds.batch import Batch
         from pocketrl.worlds.single import WorldEnv
         from pocketrl.worlds.vector import WorldVectorEnv
@@ -41,7 +46,7 @@ class Maker:
         for name in options.keys() - {*own, *shared, "num_envs"}:
             raise unknown("option", name, own + shared)
         world = make(**self.arguments, **{key: options.pop(key) for key in own if key in options})
-        return runner(world, **options)
+        return partial(runner, world, **options)
 
 
 def register(env_id: str, make: Callable[..., World] | str, **arguments: Any) -> None:
