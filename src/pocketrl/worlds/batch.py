@@ -24,7 +24,7 @@ MAX_COPIES = 2**24
 MAX_SIDE = 4096
 MAX_FRAMESKIP = 1000
 SECONDS_PER_THREAD = 100e-6  # waking a thread for less work than this loses time
-_DERIVED = ("_run", "_snapshots", "observations")
+_DERIVED = ("_run", "_paint", "_snapshots", "observations")
 
 
 class Batch:
@@ -232,15 +232,19 @@ class Batch:
         if not self.started:
             raise ResetNeeded("Call reset() before render().")
         self.fetch()
-        plans, backdrop = self._full_stage
-        frame = np.empty_like(backdrop)
-        arguments = (range(self.count)[i], plans, self.states, self.levels, backdrop, frame)
-        specialise(compiled(self.world, "paint", pixels=True), arguments)(*arguments)
-        return frame.reshape(*self.world.view[::-1], 3)
+        return self._paint(range(self.count)[i]).reshape(*self.world.view[::-1], 3)
 
     @cached_property
-    def _full_stage(self) -> tuple[np.ndarray, np.ndarray]:
-        return _stage(self.world, _frame_shape(self.world, "rgb", self.world.view[::-1]))
+    def _paint(self) -> Callable[[int], np.ndarray]:
+        plans, backdrop = _stage(self.world, _frame_shape(self.world, "rgb", self.world.view[::-1]))
+        given = (plans, self.states, self.levels, backdrop)
+        draw = specialise(compiled(self.world, "paint", pixels=True), (0, *given, backdrop))
+
+        def paint(i: int) -> np.ndarray:
+            draw(i, *given, frame := np.empty_like(backdrop))
+            return frame
+
+        return paint
 
 
 def _stage(world: World, frame: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
