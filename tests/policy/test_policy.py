@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -167,3 +168,18 @@ def test_a_priced_term_changes_the_cost_within_its_reach(log_price, cost):
     weights = {"hidden_w": np.ones((1, 1)), "hidden_b": 0, "w": np.full((1, 1), log_price), "b": 0}
 
     assert Priced(terms=1, units=1, reach=1)(np, weights, row) == pytest.approx([-cost])
+
+
+def test_a_large_batch_acts_as_its_rows_do_in_little_memory():
+    rng = np.random.default_rng(0)
+    policy = make_policy("dense", rng)
+    rows = make_observations(policy, rng)
+    batch = np.tile(rows, (5000, 1))
+
+    tracemalloc.start()
+    actions = policy.act(batch)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert actions.tolist() == [policy.act(row) for row in rows] * 5000
+    assert peak < 2 * batch.nbytes

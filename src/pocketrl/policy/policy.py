@@ -20,6 +20,7 @@ from pocketrl.policy.validation import shapes_agree, validate
 FORMAT_VERSION = 1
 FILE_NAME = "policy.npz"  # in a run's folder
 MAX_BYTES = 512 * 2**20
+ROWS_AT_ONCE = 1024  # of a large batch, whose hidden layers would otherwise fill the memory
 
 
 @dataclass(eq=False, repr=False)
@@ -75,7 +76,11 @@ class Policy:
             if self._frames is None or len(self._frames) != len(batch):
                 self._frames = first_frames(batch, self.stack)
             batch = self._frames = push_frames(self._frames, batch)
-        outputs = self.network(np, self.weights, batch)
+        if len(batch) > ROWS_AT_ONCE:
+            parts = (batch[k : k + ROWS_AT_ONCE] for k in range(0, len(batch), ROWS_AT_ONCE))
+            outputs = np.concatenate([self.network(np, self.weights, part) for part in parts])
+        else:
+            outputs = self.network(np, self.weights, batch)
         if not np.isfinite(outputs).all():
             raise PocketError("The observation holds NaN or infinity, so no action can be chosen.")
         if not deterministic and self.head == "logits":
