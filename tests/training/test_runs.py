@@ -1,5 +1,6 @@
 """Run folders: repeating, resuming, stopping and refusing."""
 
+import gc
 import json
 import signal
 
@@ -9,6 +10,7 @@ import pytest
 import pocketrl
 from pocketrl import PocketError, Policy
 from pocketrl.api import report_runs
+from pocketrl.training.trainer import Trainer
 from tests.toys import Echo, Forbidden
 
 
@@ -213,3 +215,22 @@ def test_seeds_are_summarised_with_an_interval(train, tmp_path):
     assert sorted(path.name for path in (tmp_path / "report").iterdir()) == [
         "curves.csv", "curves.svg", "summary.csv", "summary.html",
     ]  # fmt: skip
+
+
+def test_an_earlier_run_is_freed_before_the_next_one_trains(tmp_path):
+    """Its replay may be most of the memory, and the collector can leave it for many runs."""
+    alive = []
+
+    def count_trainers(progress):
+        alive.append(sum(issubclass(type(each), Trainer) for each in gc.get_objects()))
+        return False
+
+    gc.collect()
+    count_trainers(None)
+    gc.disable()
+    try:
+        pocketrl.train("cartpole", seeds=3, out=tmp_path, callback=count_trainers)
+    finally:
+        gc.enable()
+
+    assert alive[1:] == [alive[0] + 1] * 3

@@ -114,6 +114,7 @@ def train(
         if reason == "interrupt":
             raise Interrupted(path, folder.policy)
         runs.append(_finish(session, folder, source, reason))
+        del session  # before the next one takes its memory
     if not (seeds and path):
         return runs[0]
     report_runs([run.folder for run in runs], path)

@@ -1,11 +1,13 @@
 """The one loop that drives every trainer: learn, log, check, save, stop."""
 
+import gc
 import io
 import pkgutil
 import signal
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -37,6 +39,9 @@ TRAINERS = {
 }
 
 
+_uncollected: weakref.WeakSet[Trainer] = weakref.WeakSet()
+
+
 @dataclass(frozen=True)
 class Progress:
     """What a callback is told. `metrics` is the row that goes into metrics.csv."""
@@ -57,6 +62,8 @@ class Session:
 
     def __init__(self, plan: Plan, source: Source, start: Policy | None) -> None:
         enable_cache()
+        if _uncollected:  # a cycle holds an earlier run's replay and compiled code
+            gc.collect()
         self.plan, settings = plan, plan.settings
         interface = source.with_options(settings.options).interface
         interface = as_set(interface) if settings.network == "per-device" else interface
@@ -73,6 +80,7 @@ class Session:
             stack.enter_context(working_on(card))
             self.trainer: Trainer = make(task)
             stack.enter_context(closing(self.trainer))
+            _uncollected.add(self.trainer)
             self.checker = Checker(plan, source, interface, self.trainer.network.stack)
             stack.enter_context(closing(self.checker))
             if settings.tensorboard:

@@ -106,6 +106,7 @@ class Trainer:
     def close(self) -> None:
         self.guide.close()
         self.stream.envs.close()
+        vars(self).pop("update", None)  # a compiled method, whose cycle would keep all else alive
 
     def new_seeds(self, count: int, group: int = 1) -> list[int]:
         """Return training seeds for `count` copies; each `group` of neighbours shares one."""
