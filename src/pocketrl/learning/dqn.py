@@ -48,7 +48,7 @@ class DQN:
         epochs: Passes over them.
         target_every: Runs between refreshes of the target network.
         run_every: New transitions that earn one run. By default 2, rising to 24 with age.
-        weight_decay: The pull of the weights towards 0, or towards those of the policy file.
+        weight_decay: The pull of the weights towards 0, or from a policy file towards its `Anchor`.
         origin: A policy to start from; an `Agent` sets it from its `policy`.
     """
 
@@ -165,7 +165,8 @@ class DQN:
             return
         rate = self.rates[min(self.runs, len(self.rates) - 1)]
         self._shift_values(targets[0], states[0], sample["action"][0])
-        firmness = self.anchor.firmness(len(replay)) if self.anchor else 0.0
+        # An app that teaches its own rule has asked for that rule's preferences.
+        firmness = self.anchor.firmness(len(replay)) if self.anchor and not self.taught else 0.0
         if self.anchor and firmness:
             states = np.concatenate([states, self.anchor.probes(sample["state"], rng)], axis=1)
         self._descend(sample, states, targets, spread, rate, firmness)
