@@ -2,7 +2,7 @@
 
 python benchmarks/cloud_load.py store     transitions stored each second, in batches
 python benchmarks/cloud_load.py devices   2,000 devices that sync every 10 s
-python benchmarks/cloud_load.py soak      the server's memory under steady uploads
+python benchmarks/cloud_load.py soak      the server's memory under steady uploads and downloads
 """
 
 import argparse
@@ -26,6 +26,7 @@ from pocketrl.worlds.phone import notifications
 from tests.cloud.servers import in_process
 
 SYNC_EVERY = 10.0
+SENDERS, SOAK_PACE, SOAK_RATE = 4, 0.2, 1500  # devices, seconds between uploads, transitions/s
 KINDS = {
     "table": (maze.make(100).interface(), "q-learning", ()),
     "dqn": (notifications.make().interface(), "dqn", (64, 64)),
@@ -82,7 +83,7 @@ async def enrol(server, kind, count):
 
 
 async def store(server, kind, seconds, size=2000, pace=0.0):
-    fleet, devices = await enrol(server, kind, 4)
+    fleet, devices = await enrol(server, kind, SENDERS)
     rng = np.random.default_rng(0)
     bodies = [transitions(KINDS[kind][0], size, rng) for _ in range(20)]
     start = time.perf_counter()
@@ -91,6 +92,8 @@ async def store(server, kind, seconds, size=2000, pace=0.0):
         while (now := time.perf_counter() - start) < seconds:
             await asyncio.sleep(device.number * pace - now)
             await device.upload(bodies[device.number % len(bodies)])
+            if pace:
+                await device.request("/v1/model")
 
     await asyncio.gather(*map(send, devices))
     took, facts = time.perf_counter() - start, server.facts(fleet)
@@ -118,31 +121,35 @@ async def sync(server, kind, seconds, count=2000):
     print(f"  median {median:.1f} ms, 99% within {p99:.1f} ms, slowest {worst:.1f} ms")
 
 
-async def soak(server, kind, seconds):
+async def soak(server, kind, seconds, rate=SOAK_RATE):
     async def watch():
-        for _ in range(10):
-            await asyncio.sleep(seconds / 10)
-            print(f"{psutil.Process(server.process.pid).memory_info().rss / 2**20:.0f} MB", end=" ")
-        print()
+        process = psutil.Process(server.process.pid)
+        for share in np.arange(1, 21) / 20:
+            await asyncio.sleep(seconds / 20)
+            memory, threads = process.memory_info().rss / 2**20, process.num_threads()
+            print(f"{share * seconds:6.0f} s {memory:6.1f} MB {threads:3} threads", flush=True)
 
-    await asyncio.gather(store(server, kind, seconds, size=500, pace=0.05), watch())
+    size = max(round(rate * SOAK_PACE / SENDERS), 1)
+    await asyncio.gather(store(server, kind, seconds, size, SOAK_PACE), watch())
 
 
 def main():
-    runs = {"store": (store, 5), "devices": (sync, 30), "soak": (soak, 120)}
+    runs = {"store": (store, 5), "devices": (sync, 30), "soak": (soak, 1200)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("what", choices=runs)
     parser.add_argument("--kind", choices=KINDS, default="dqn")
     parser.add_argument("--seconds", type=float)
+    parser.add_argument("--rate", type=float, default=SOAK_RATE, help="a soak's transitions/s")
     parser.add_argument("--database", help="by default a temporary SQLite file")
     args = parser.parse_args()
     run, seconds = runs[args.what]
+    options = {"rate": args.rate} if run is soak else {}
     allow_many_connections()
     with (
         tempfile.TemporaryDirectory() as folder,
         in_process(args.database or Path(folder, "cloud.db")) as server,
     ):
-        asyncio.run(run(server, args.kind, args.seconds or seconds))
+        asyncio.run(run(server, args.kind, args.seconds or seconds, **options))
 
 
 if __name__ == "__main__":

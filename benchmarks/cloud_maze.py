@@ -12,6 +12,7 @@ import argparse
 import gc
 import json
 import logging
+import os
 import random
 import statistics
 import sys
@@ -337,7 +338,22 @@ def wall(server, seeds):
     print(f"Seconds to the same path: Dyna-Q {local:.1f}, linked {linked:.1f}, offline {alone:.1f}")
 
 
+def least_sync(writes=1000):
+    """Return the CPU seconds of the least that puts a step on disk: one small write and a sync."""
+    sync = getattr(os, "fdatasync", os.fsync)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(bytes(writes))  # so that no write has to grow the file
+        file.seek(0)
+        sync(file.fileno())
+        started = time.process_time()
+        for _ in range(writes):
+            file.write(b"1")
+            sync(file.fileno())
+        return (time.process_time() - started) / writes
+
+
 def cpu(server, seeds):
+    print(f"One bare write and sync: {1e6 * least_sync():.0f} µs of CPU")
     world = Maze(100)
     gc.freeze()  # a device would not hold the server's and the simulator's modules
     for seed in seeds:
