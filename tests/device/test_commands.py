@@ -60,6 +60,15 @@ def test_erasing_asks_first(make):
         run("status", "fan")
 
 
+def test_archives_are_erased_by_name_when_no_store_is_left(make, home):
+    make().close()
+    make("fan.2").close()
+    run("archive", "fan")
+    assert "Deleted" in run("erase", "fan", "--yes").output
+    assert {file.name for file in (home / "agents").iterdir()} <= {"fan.2.db", "fan.2.db-lock"}
+    assert (home / "agents" / "fan.2.db").exists()
+
+
 ALONE = """
 import importlib.abc, sys
 

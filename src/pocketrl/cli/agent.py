@@ -20,10 +20,9 @@ BARS, BAR_WIDTH = 20, 40
 @app.command("list")
 def list_agents() -> None:
     """List the agents that keep their stores in the default folder."""
-    from pocketrl.device.database import home
+    from pocketrl.device.database import agent_names, agents_folder
 
-    names = sorted(path.stem for path in home().glob("*.db"))
-    typer.echo("\n".join(names) or f"There are no agents in {home()}.")
+    typer.echo("\n".join(agent_names()) or f"There are no agents in {agents_folder()}.")
 
 
 @app.command()
@@ -119,7 +118,7 @@ def erase(agent: Name, yes: Yes = False) -> None:
     """Delete all that an agent has stored and learned, its archives included."""
     from pocketrl.device import database
 
-    path = database.locate(agent)
+    path = database.locate(agent, or_archives=True)
     if not yes:
         typer.confirm(f"Delete {path} and its archives for good?", abort=True)
     for file in database.erase(path):

@@ -6,7 +6,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,17 @@ NAME = re.compile(r"\w[\w .-]{0,99}")
 
 
 def home() -> Path:
-    """Return the folder of the agents that name no store."""
+    """Return the folder of the agents, clients and server that name no file of their own."""
     default = "~/Library/pocketrl" if sys.platform == "ios" else "~/.pocketrl"
-    return Path(os.environ.get("POCKETRL_HOME") or default).expanduser() / "agents"
+    return Path(os.environ.get("POCKETRL_HOME") or default).expanduser()
+
+
+def agents_folder() -> Path:
+    return home() / "agents"
+
+
+def agent_names() -> list[str]:
+    return sorted(path.stem for path in agents_folder().glob("*.db"))
 
 
 def default_path(name: str) -> Path:
@@ -35,17 +43,22 @@ def default_path(name: str) -> Path:
         raise PocketError(
             f"{name!r} cannot name an agent. Use up to 100 letters, digits, spaces, dots or dashes."
         )
-    return home() / f"{name}.db"
+    return agents_folder() / f"{name}.db"
 
 
-def locate(agent: Location) -> Path:
-    """Return the existing store of an agent that is given by its name or its file."""
+def locate(agent: Location, *, or_archives: bool = False) -> Path:
+    """Return the store of an agent that is given by its name or its file.
+
+    It exists, unless `or_archives` and only its archives are left.
+    """
     named = default_path(str(agent)) if NAME.fullmatch(str(agent)) else None
     for path in (named, Path(agent).expanduser()):
-        if path and path.is_file():
+        if path and (path.is_file() or (or_archives and _files_of(path))):
             return path
-    names = ", ".join(sorted(path.stem for path in home().glob("*.db"))) or "none"
-    raise PocketError(f"{agent} is neither a store nor an agent in {home()} (which has: {names}).")
+    names = ", ".join(agent_names()) or "none"
+    raise PocketError(
+        f"{agent} is neither a store nor an agent in {agents_folder()} (which has: {names})."
+    )
 
 
 class Database:
@@ -175,14 +188,21 @@ def archive(agent: Location) -> Path:
 
 def erase(agent: Location) -> list[Path]:
     """Delete an agent's store and its archives; return the stores that were deleted."""
-    path = locate(agent).resolve()
-    own = re.compile(re.escape(path.name) + r"(\.\d{8}-\d{6}-\d+\.old)?(-wal|-shm)?")
-    with _held(path) as database:
-        database.close()
-        files = sorted(each for each in path.parent.iterdir() if own.fullmatch(each.name))
+    path = locate(agent, or_archives=True).resolve()
+    with _held(path) if path.is_file() else nullcontext() as database:
+        if database:
+            database.close()
+        files = _files_of(path)
         for file in reversed(files):
             file.unlink()
     return [file for file in files if not file.name.endswith(("-wal", "-shm"))]
+
+
+def _files_of(path: Path) -> list[Path]:
+    """Return a store's file, its archives, and their logs."""
+    own = re.compile(re.escape(path.name) + r"(\.\d{8}-\d{6}-\d+\.old)?(-wal|-shm)?")
+    found = (each for each in path.parent.glob("*") if own.fullmatch(each.name))
+    return sorted(filter(Path.is_file, found))
 
 
 @contextmanager
