@@ -16,8 +16,8 @@ from pocketrl.device.matching import match_actions, names_nothing, spans
 from pocketrl.device.sensor import ClockSensor
 from pocketrl.evaluation.source import Source, WorldLike
 from pocketrl.evaluation.stream import Stream
-from pocketrl.learning.learner import count, number
 from pocketrl.policy import Interface, PocketError
+from pocketrl.policy.checks import count, number
 
 DAY = 86_400
 DAYS = 30

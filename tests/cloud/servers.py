@@ -45,7 +45,7 @@ def in_thread(location, **options):
         closing(Database(location)) as database,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
-        service = Service(database, **{"budget": 1.0, "rate": 10_000, **options})
+        service = Service(database, **{"planning": 1.0, "rate": 10_000, **options})
         running = uvicorn.Server(uvicorn.Config(make_app(service), log_level="warning"))
         thread = threading.Thread(target=running.run, args=([listener],))
         server = Server(f"http://127.0.0.1:{listener.getsockname()[1]}", database)

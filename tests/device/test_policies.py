@@ -35,6 +35,18 @@ def test_sensors_and_actions_are_matched_by_name(make, file):
     assert [agent.decide(celsius=c).action for c in (12, 20, 30, 38)] == RIGHT
 
 
+def test_a_runs_folder_stands_for_its_policy(make, file):
+    agent = make(policy=file().parent, mode="inference")
+    assert [agent.decide(celsius=c).action for c in (12, 20, 30, 38)] == RIGHT
+
+
+def test_the_limit_is_on_what_a_file_unpacks_to(make, file):
+    arrays = dict(np.load(path := file()))
+    np.savez_compressed(path, **arrays, **{"0.spare": np.zeros(2**26, np.uint8)})
+    with pytest.raises(PocketError, match="above the limit of 64 MiB"):
+        make(policy=path)
+
+
 def test_what_does_not_match_is_named(make, file):
     with pytest.raises(PocketError, match=r"policy\.npz reads celsius"):
         make(sensors=[sensors.hour], policy=file())

@@ -34,10 +34,10 @@ def serve(
             database,
             host=host,
             port=port,
-            certificate=cert,
+            cert=cert,
             key=key,
-            behind_proxy=behind_tls_proxy,
-            budget=planning,
+            behind_tls_proxy=behind_tls_proxy,
+            planning=planning,
             rate=rate,
             ready=ready,
         )

@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text
 
+from pocketrl.device.database import home
 from pocketrl.policy import PocketError
 from pocketrl.policy.errors import refuse_newer
 
@@ -82,15 +83,11 @@ versions = _table(
 )
 
 
-def default_location() -> Path:
-    return Path(os.environ.get("POCKETRL_HOME") or "~/.pocketrl").expanduser() / "cloud.db"
-
-
 class Database:
     """`location` is an SQLite file, or a URL such as `postgresql://user@host/name`."""
 
     def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
-        url = _url(str(location or default_location()))
+        url = _url(str(location or home() / "cloud.db"))
         is_sqlite = url.get_backend_name() == "sqlite"
         self.name = str(url.database) if is_sqlite else url.render_as_string(hide_password=True)
         self.name = self.name if is_sqlite else self.name.partition("?")[0]

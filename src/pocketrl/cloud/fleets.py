@@ -15,6 +15,7 @@ from pocketrl.device.link.messages import MODES, SHARED, TOKEN_PREFIX
 from pocketrl.learning.dyna import PLANNERS
 from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.errors import unknown
+from pocketrl.policy.policy import MAX_AGENT_BYTES
 
 MAX_NAME = 100
 STARTING_POLICY = "the policy file"
@@ -47,7 +48,7 @@ class Fleets:
         row: dict[str, Any] = {"name": _name(name), "mode": mode, "planner": planner}
         row |= {"public_id": secrets.token_hex(8), "pretrained": policy is not None}
         if policy is not None:
-            loaded, file = Policy.load(policy, max_bytes=models.MAX_POLICY_BYTES), io.BytesIO()
+            loaded, file = Policy.load(policy, max_bytes=MAX_AGENT_BYTES), io.BytesIO()
             loaded.save(file)
             row |= {"description": models.describe_policy(loaded), "origin": file.getvalue()}
             models.build(SimpleNamespace(**row))

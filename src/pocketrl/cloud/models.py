@@ -23,7 +23,6 @@ log = logging.getLogger("pocketrl.cloud")
 MAX_READINGS, MAX_INPUTS = 1024, 2**17  # before and after encoding
 MAX_WEIGHTS = 2**20
 MAX_STATES, MAX_TABLE = 200_000, 2**21  # rows, and numbers in all
-MAX_POLICY_BYTES = 64 * 2**20
 REPLAY, REPLAY_BYTES = 200_000, 64 * 2**20
 SLICE = 500  # transitions or updates between two chances to pause
 MOST_RUNS, HURRIED_RUNS = 1000, 10  # for the batches that are read together

@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_limits
 from pocketrl.cloud.app import make_app
 from pocketrl.cloud.database import Database
 from pocketrl.cloud.service import RATE, Service
-from pocketrl.device.link.settings import is_loopback
 from pocketrl.policy import PocketError
+from pocketrl.policy.checks import is_loopback
 
 KEEP_ALIVE_SECONDS, SHUTDOWN_SECONDS = 30, 10
 SWITCH_SECONDS = 0.0005  # how long a request waits for the planner to let go of the interpreter
@@ -28,25 +28,25 @@ def serve(
     *,
     host: str = "127.0.0.1",
     port: int = 8750,
-    certificate: Path | None = None,
+    cert: Path | None = None,
     key: Path | None = None,
-    behind_proxy: bool = False,
-    budget: float = 0.5,
+    behind_tls_proxy: bool = False,
+    planning: float = 0.5,
     rate: float = RATE,
     ready: Callable[[str, Database], None] = lambda url, database: None,
 ) -> None:
     """Serve until interrupted. `ready` is told the address once connections are accepted."""
-    if not (is_loopback(host) or certificate or behind_proxy):
+    if not (is_loopback(host) or cert or behind_tls_proxy):
         raise PocketError(
             f"On {host}, tokens and readings would cross the network unencrypted. Pass --cert and "
             "--key, or --behind-tls-proxy if a proxy in front of this server provides TLS."
         )
-    if key and not certificate:
+    if key and not cert:
         raise PocketError("--key needs --cert as well.")
     with closing(Database(database)) as opened, closing(_listen(host, port)) as listener:
         config = uvicorn.Config(
-            make_app(Service(opened, budget=budget, rate=rate)),
-            ssl_certfile=certificate,
+            make_app(Service(opened, planning=planning, rate=rate)),
+            ssl_certfile=cert,
             ssl_keyfile=key,
             log_level="warning",
             access_log=False,
@@ -60,15 +60,15 @@ def serve(
             config.load()
         except (OSError, ssl.SSLError) as error:
             raise PocketError(
-                f"Cannot use {certificate} and {key or 'the key in it'} as a PEM certificate and "
+                f"Cannot use {cert} and {key or 'the key in it'} as a PEM certificate and "
                 f"its key: {error}."
             ) from error
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         sys.setswitchinterval(SWITCH_SECONDS)
         allow_many_connections()
         name = f"[{host}]" if ":" in host else host
-        ready(f"http{'s' * bool(certificate)}://{name}:{listener.getsockname()[1]}", opened)
-        with threadpool_limits(1), suppress(KeyboardInterrupt):  # the budget is of one core
+        ready(f"http{'s' * bool(cert)}://{name}:{listener.getsockname()[1]}", opened)
+        with threadpool_limits(1), suppress(KeyboardInterrupt):  # `planning` is a share of one core
             uvicorn.Server(config).run([listener])
 
 

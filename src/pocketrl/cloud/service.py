@@ -17,8 +17,8 @@ from pocketrl.device.link import messages
 from pocketrl.device.link.messages import FEDERATED, SHARED, Message
 from pocketrl.learning import DQN, sharing
 from pocketrl.learning.exploration import best_action
-from pocketrl.learning.learner import number
 from pocketrl.policy import Interface, PocketError
+from pocketrl.policy.checks import number
 
 RATE, BURST_SECONDS = 200.0, 10.0  # requests a second from one device, and how many may be saved up
 KEPT_STREAMS = 32
@@ -62,9 +62,9 @@ class Layout(NamedTuple):
 class Service:
     """Its methods may block on the database, and any number of threads may call them."""
 
-    def __init__(self, database: Database, *, budget: float = 0.5, rate: float = RATE) -> None:
-        self.database, self.rate = database, number("The rate", rate, 0.01)
-        self.planner = Planner(database, number("The planning budget", budget, 0.01, 1))
+    def __init__(self, database: Database, *, planning: float = 0.5, rate: float = RATE) -> None:
+        self.database, self.rate = database, number("rate", rate, 0.01)
+        self.planner = Planner(database, number("planning", planning, 0.01, 1))
         self._layouts: dict[int, Layout] = {}
         self._allowance: dict[int, tuple[float, float]] = {}
         self._seen: dict[int, float] = {}

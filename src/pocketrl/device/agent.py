@@ -22,8 +22,8 @@ from pocketrl.device.sensor import Sensor, State
 from pocketrl.device.store import Store, day_of, unpack
 from pocketrl.learning import Learner, Sarsa
 from pocketrl.learning.exploration import Exploration, Schedule
-from pocketrl.learning.learner import count, number
 from pocketrl.policy import Actions, Interface, PocketError, Policy
+from pocketrl.policy.checks import count, number
 from pocketrl.policy.errors import unknown
 
 if TYPE_CHECKING:

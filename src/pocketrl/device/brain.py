@@ -18,6 +18,7 @@ from pocketrl.learning import DQN, LEARNERS, Learner, QLearning, Replay, transit
 from pocketrl.learning.dense import is_trainable
 from pocketrl.policy import Interface, PocketError, Policy
 from pocketrl.policy.errors import unknown
+from pocketrl.policy.policy import MAX_AGENT_BYTES, policy_file
 from pocketrl.policy.table import Table
 
 log = logging.getLogger("pocketrl")
@@ -26,7 +27,6 @@ PolicyLike = Policy | str | os.PathLike[str]
 
 RUN_EVERY = 8  # for a learner that does not say
 SAVE_SECONDS = 2.0  # the most training that a kill can undo
-MAX_POLICY_BYTES = 64 * 2**20
 METHODS = ("start", "values", "learn", "save", "load")
 
 
@@ -78,8 +78,10 @@ class Brain:
 
     def adopt(self, policy: PolicyLike) -> None:
         data, label = _read(policy)
+        if not isinstance(policy, Policy):
+            policy = Policy.load(policy, max_bytes=MAX_AGENT_BYTES)
         self._stale = True
-        self._build(policy if isinstance(policy, Policy) else Policy.load(policy), label)
+        self._build(policy, label)
         self.store.set_arrays("origin", {"file": np.frombuffer(data, np.uint8)})
         self.store.set_note("origin", zlib.crc32(data))
         self._forget()
@@ -222,11 +224,12 @@ def _read(policy: PolicyLike) -> tuple[bytes, str]:
         file = io.BytesIO()
         policy.save(file)
         return file.getvalue(), "The policy"
+    policy = policy_file(policy)
     try:
-        if (size := Path(policy).stat().st_size) > MAX_POLICY_BYTES:
+        if (size := Path(policy).stat().st_size) > MAX_AGENT_BYTES:
             raise PocketError(
                 f"{policy} holds {math.ceil(size / 2**20)} MiB, above an agent's limit of "
-                f"{MAX_POLICY_BYTES // 2**20} MiB."
+                f"{MAX_AGENT_BYTES // 2**20} MiB."
             )
         return Path(policy).read_bytes(), str(policy)
     except OSError as error:

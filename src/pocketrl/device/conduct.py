@@ -11,8 +11,8 @@ from pocketrl.device.sensor import State
 from pocketrl.device.store import Progress
 from pocketrl.learning import exploration as explore
 from pocketrl.learning.exploration import EpsilonGreedy, Exploration, Schedule, Situation
-from pocketrl.learning.learner import count, number
 from pocketrl.policy import PocketError
+from pocketrl.policy.checks import count, number
 from pocketrl.policy.errors import unknown
 
 Reward = Callable[[State, str, State], float]

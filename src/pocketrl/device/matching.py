@@ -24,8 +24,7 @@ class View:
         self.columns = _columns(agent, interface, label)
         self.actions = match_actions(agent.actions.names, interface, label)
         self._own_actions = np.argsort(self.actions)
-        bounds = [field.bounds for field in interface.inputs.fields for _ in range(field.size)]
-        self._low, self._high = np.array(bounds, np.float32).T
+        self._low, self._high = interface.inputs.bounds.astype(np.float32)
 
     def state(self, numbers: Any) -> np.ndarray:
         raw = np.asarray(numbers, np.float32).take(self.columns, axis=-1)

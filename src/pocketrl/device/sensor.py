@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pocketrl.learning.learner import count, number
-from pocketrl.policy import Field, PocketError
+from pocketrl.policy import Field, Inputs, PocketError
+from pocketrl.policy.checks import count, number
 
 TIMEOUT = 5.0  # seconds
 MAX_SIZE, MAX_CATEGORIES = 4096, 2**16
@@ -83,7 +83,7 @@ class Sensor:
         else:
             ends = number(f"low of {name!r}", low), number(f"high of {name!r}", high)
             self.fields = (Field(name, shape, *ends),)
-        self._columns = [field for field in self.fields for _ in range(field.size)]
+        self._columns = Inputs(self.fields).columns
         self.size = len(self._columns)
 
     def __repr__(self) -> str:

@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any, Protocol
 
 from pocketrl.device.sensor import MissingSensor
-from pocketrl.learning.learner import number
 from pocketrl.policy import PocketError
+from pocketrl.policy.checks import number
 
 log = logging.getLogger("pocketrl")
 

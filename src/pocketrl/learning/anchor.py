@@ -34,10 +34,10 @@ class Anchor:
         self._due = np.zeros(1, np.int64)  # the fleet's experience at which it next moves
         # Of steps, shortfalls, their squares and rewards' sizes: for the file's choice, and others.
         self._sums = np.zeros((2, 4))
-        fields = [field for field in origin.interface.inputs.fields for _ in range(field.size)]
-        low, high = np.array([field.bounds for field in fields]).T
+        inputs = origin.interface.inputs
+        low, high = inputs.bounds
         self._bounded = np.isfinite(high - low)
-        self._whole = np.array([bool(field.categories) for field in fields])
+        self._whole = np.array([bool(field.categories) for field in inputs.columns])
         self._low, self._span = np.where(self._bounded, [low, high - low + self._whole], 0)
 
     @property

@@ -9,9 +9,10 @@ from pocketrl.learning.anchor import Anchor
 from pocketrl.learning.dense import DenseNet, adam_step, flush_tiny
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import Familiarity
-from pocketrl.learning.learner import GAMMA, count, learning_rates, number
+from pocketrl.learning.learner import GAMMA, learning_rates
 from pocketrl.learning.targets import q_target
 from pocketrl.policy import Interface, Network, PocketError, Policy
+from pocketrl.policy.checks import count, number
 from pocketrl.policy.choice import pick
 from pocketrl.policy.layers import Dense, Dueling, Standardize
 

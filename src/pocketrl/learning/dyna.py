@@ -11,10 +11,11 @@ import numpy as np
 
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import BINS, Grid
-from pocketrl.learning.learner import GAMMA, count, number
+from pocketrl.learning.learner import GAMMA
 from pocketrl.learning.model import ENDING, Model, Pair
 from pocketrl.learning.tabular import FILE_TRIES, QLearning, file_share, rank_untried_last
 from pocketrl.policy import Interface, Policy
+from pocketrl.policy.checks import count, number
 from pocketrl.policy.errors import unknown
 
 Cell = tuple[int, ...]
@@ -33,7 +34,7 @@ class Dyna:
     Args:
         planner: `sweeping` works back from the largest changes; `dyna` draws pairs at random.
         rule: `q-learning` values the best behaviour; `sarsa` one that explores with `epsilon`.
-        max_states: Rows in the table. Transitions that need more are counted in `overflow`.
+        max_states: Rows in the table. Transitions that need more are not learned.
     """
 
     def __init__(
@@ -69,7 +70,7 @@ class Dyna:
         self._unspread: dict[
             int, float
         ] = {}  # each state's change that planning has yet to pass on
-        self._owed = self.overflow = 0
+        self._owed = 0
 
     def row(self, cell: Cell) -> int | None:
         """Return a state's row, adding one if it is new and there is room."""
@@ -87,7 +88,6 @@ class Dyna:
         """Learn from a step, which with no `next_cell` is an ending. Return if it surprised."""
         row, after = self.row(cell), ENDING if next_cell is None else self.row(next_cell)
         if row is None or after is None:
-            self.overflow += times
             return False
         pair, surprise = self.model.observe(row, action, reward, after, times)
         self.tries[row][action] += times

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocketrl.learning.learner import count, number
 from pocketrl.policy import PocketError
+from pocketrl.policy.checks import count, number
 
 FLOOR, OPENING = 0.04, 20  # the default epsilon is OPENING / step, down to FLOOR
 HOLD = 16

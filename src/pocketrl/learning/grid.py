@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pocketrl.learning.learner import count
 from pocketrl.policy import Inputs
+from pocketrl.policy.checks import count
 from pocketrl.policy.errors import unknown
 
 BINS = 20

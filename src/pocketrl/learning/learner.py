@@ -1,14 +1,13 @@
-"""What an agent asks of a learner, and checks for learners' settings."""
+"""What an agent asks of a learner, and the settings that the built-in ones share."""
 
-import math
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from pocketrl.learning.experience import Transitions
-from pocketrl.policy import Interface, PocketError
+from pocketrl.policy import Interface
+from pocketrl.policy.checks import number
 
 GAMMA = 0.99
 
@@ -35,23 +34,6 @@ class Learner(Protocol):
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Take back what `save` gave. `start` has been called."""
-
-
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    """Return a finite number from `low` to `high`, or refuse it by name."""
-    if not isinstance(value, Real | np.bool_) or not math.isfinite(value):
-        raise PocketError(f"{name} must be a finite number, not {value!r}.")
-    if not low <= float(value) <= high:
-        span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise PocketError(f"{name} must be {span}, not {value!r}.")
-    return float(value)
-
-
-def count(name: str, value: Any, high: int, low: int = 1) -> int:
-    """Return a whole number from `low` to `high`, or refuse it by name."""
-    if not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise PocketError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
-    return int(value)
 
 
 def learning_rates(value: float | Sequence[float]) -> list[float]:

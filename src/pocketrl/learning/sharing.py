@@ -19,8 +19,7 @@ def network_weights(dqn: DQN) -> dict[str, np.ndarray]:
 def check_network(dqn: DQN, arrays: Arrays) -> None:
     """Refuse weights of another size, or with which `dqn` could not act or go on learning."""
     inputs = dqn.interface.inputs
-    bounds = [field.bounds for field in inputs.fields for _ in range(field.size)]
-    corners = inputs.encode(np, np.nan_to_num(np.array(bounds, "f4").T, posinf=1e3, neginf=-1e3))
+    corners = inputs.encode(np, np.nan_to_num(inputs.bounds.astype("f4"), posinf=1e3, neginf=-1e3))
     for name in ("learning", "acting"):
         if (size := arrays[name].size) != dqn.net.size:
             raise PocketError(f"{name} holds {size:,} weights, not {dqn.net.size:,}.")

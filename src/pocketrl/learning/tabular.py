@@ -7,10 +7,11 @@ import numpy as np
 
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import BINS
-from pocketrl.learning.learner import GAMMA, count, learning_rates, number
+from pocketrl.learning.learner import GAMMA, learning_rates
 from pocketrl.learning.qtable import QTable
 from pocketrl.learning.targets import q_target, sarsa_target
 from pocketrl.policy import Interface, Policy
+from pocketrl.policy.checks import count, number
 from pocketrl.policy.choice import masked
 from pocketrl.policy.table import Table
 

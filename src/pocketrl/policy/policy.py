@@ -20,6 +20,7 @@ from pocketrl.policy.validation import shapes_agree, validate
 FORMAT_VERSION = 1
 FILE_NAME = "policy.npz"  # in a run's folder
 MAX_BYTES = 512 * 2**20
+MAX_AGENT_BYTES = 64 * 2**20  # of one that an agent or a fleet starts from
 ROWS_AT_ONCE = 1024  # of a large batch, whose hidden layers would otherwise fill the memory
 
 
@@ -146,8 +147,7 @@ class Policy:
     @classmethod
     def load(cls, source: PathOrFile, *, max_bytes: int = MAX_BYTES) -> "Policy":
         """Read a policy from a path, a run's folder or a binary file. Nothing in it is executed."""
-        if isinstance(source, str | os.PathLike) and os.path.isdir(source):  # noqa: PTH112
-            source = Path(source, FILE_NAME)
+        source = policy_file(source) if isinstance(source, str | os.PathLike) else source
         header, arrays = read_archive(source, "policy", FORMAT_VERSION, max_bytes)
         try:
             layers = tuple(Layer.kinds[each.pop("kind")](**each) for each in header["layers"])
@@ -167,3 +167,8 @@ class Policy:
                 f"{what} is a damaged or oversized policy file: {error!s:.300}"
             ) from error
         return policy
+
+
+def policy_file(name: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """Return the policy of a run's folder, and any other path as it is."""
+    return Path(name, FILE_NAME) if os.path.isdir(name) else name  # noqa: PTH112

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pocketrl.device.brain import MAX_POLICY_BYTES, Brain
+from pocketrl.device.brain import Brain
 from pocketrl.device.journal import Journal
 from pocketrl.device.link import messages
 from pocketrl.device.link.link import SURPRISED_EPSILON, SURPRISED_STEPS, Link, log
@@ -16,7 +16,9 @@ from pocketrl.device.link.settings import Cloud
 from pocketrl.device.link.transport import Denied
 from pocketrl.learning import DQN, QLearning, Transitions, sharing
 from pocketrl.learning.dyna import Dyna
+from pocketrl.learning.grid import BINS
 from pocketrl.policy import PocketError, Policy
+from pocketrl.policy.policy import MAX_AGENT_BYTES
 
 SYNC_EVERY = 60.0
 WATCHED = 2000  # recent transitions in the model that notices surprises
@@ -98,7 +100,7 @@ class Assist(Link):
     def _watch(self) -> None:
         latest, view = self.store.progress.transitions, self.brain.view
         if self._watcher is None or len(self._watcher.index) >= WATCHED:
-            self._watcher = Dyna(view.interface, bins=getattr(self.brain.learner, "bins", 20))
+            self._watcher = Dyna(view.interface, bins=getattr(self.brain.learner, "bins", BINS))
             self._watched = max(latest - WATCHED // 2, 0)
         steps = view.transitions(self.store.experience(self._watched, self.journal.dtype))
         numbers = range(latest - len(steps) + 1, latest + 1)
@@ -174,7 +176,7 @@ class Assist(Link):
     def _adopt(self, name: str) -> None:
         """Take the layout of a fleet that was made from a policy file."""
         data = self.transport.request("/v1/policy", timed=False).body
-        policy = Policy.load(io.BytesIO(data), max_bytes=MAX_POLICY_BYTES)
+        policy = Policy.load(io.BytesIO(data), max_bytes=MAX_AGENT_BYTES)
         with self._lock:
             try:
                 with self.store.transaction() as progress:

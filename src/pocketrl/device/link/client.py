@@ -10,24 +10,25 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from pocketrl.device.conduct import MAX_ACTIONS
 from pocketrl.device.database import Location, home
 from pocketrl.device.link import messages
-from pocketrl.device.link.link import SURPRISED_EPSILON, SURPRISED_STEPS, Link, parse, within
+from pocketrl.device.link.link import SURPRISED_EPSILON, SURPRISED_STEPS, Link
 from pocketrl.device.link.messages import FEDERATED, MAX_NUMBER, MAX_WAIT, Message
 from pocketrl.device.link.settings import Cloud, Criteria, Status, require_criteria, when_online
-from pocketrl.device.link.transport import Denied
+from pocketrl.device.link.transport import Denied, parse, within
+from pocketrl.device.sensor import MAX_CATEGORIES
 from pocketrl.device.store import Store
 from pocketrl.learning import transition_dtype
 from pocketrl.learning.dyna import Cell, Dyna
-from pocketrl.learning.learner import count, number
 from pocketrl.learning.scouting import Scout
 from pocketrl.policy import Actions, Field, Inputs, Interface, PocketError, Policy
+from pocketrl.policy.checks import count, number
 
 SYNC_EVERY = 2.0
 SAVE_SECONDS = 30.0  # the most local learning that a kill can undo; the outbox loses nothing
 UPDATES_AT_ENDING = 64  # times the updates of one step
 MOST_UNWRITTEN = 4096
-MAX_CATEGORIES, MAX_ACTIONS = 2**16, 1024
 
 
 class Client(Link):
@@ -87,7 +88,7 @@ class Client(Link):
         self._asking = threading.Lock()
 
         name = hashlib.sha256(cloud.token.encode()).hexdigest()[:16]
-        opened = Store(home().parent / "clients" / f"{name}.db" if store is None else store)
+        opened = Store(home() / "clients" / f"{name}.db" if store is None else store)
         self._most_unwritten = (
             0
             if write_each_step and opened.database.path
@@ -148,7 +149,7 @@ class Client(Link):
     ) -> Status:
         """Like `update_model`, but hold uploads until `criteria` (or the cloud's) are met."""
         cell, after = self._cell(state), self._cell(next_state)
-        if type(action) is not int or not 0 <= action < self._actions:
+        if not isinstance(action, int) or not 0 <= action < self._actions:
             action = count("action", action, self._actions - 1, low=0)
         if type(reward) is not float or not -MAX_NUMBER <= reward <= MAX_NUMBER:
             reward = number("reward", reward, -MAX_NUMBER, MAX_NUMBER)
@@ -264,7 +265,7 @@ class Client(Link):
 
     def _agree(self, fleet: Message) -> None:
         theirs = messages.interface_of(fleet)
-        sizes = [f.categories * (not f.start) for f in theirs.inputs.fields for _ in range(f.size)]
+        sizes = [f.categories * (not f.start) for f in theirs.inputs.columns]
         names, own = theirs.actions.names, self.interface.actions.names
         numbered = all(name.isdigit() for name in own) or all(name.isdigit() for name in names)
         if fleet["learner"] == "dqn":

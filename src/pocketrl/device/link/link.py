@@ -9,25 +9,22 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from pocketrl.device.link.messages import MAX_BODY, SHARED, Message, checked, write_transitions
 from pocketrl.device.link.outbox import Outbox, Parcel
 from pocketrl.device.link.settings import Cloud, Status
-from pocketrl.device.link.transport import Denied, Refused, Reply, Transport, Unreachable
+from pocketrl.device.link.transport import Denied, Refused, Transport, Unreachable, parse, within
 from pocketrl.device.store import Store
 from pocketrl.learning import Transitions
-from pocketrl.learning.learner import count, number
 from pocketrl.policy import PocketError
+from pocketrl.policy.checks import count, number
 
 log = logging.getLogger("pocketrl")
 
-Result = TypeVar("Result")
 
 RETRY_SECONDS = (0.25, 60.0)
 PAUSE = 0.1  # between the thread's turns, so that uploads come in batches
@@ -298,33 +295,3 @@ def _keep_up(reference: "weakref.ref[Link]", wake: threading.Event) -> None:
         idle = link._turn()
         del link
         wake.wait(max(idle, 0))
-
-
-def parse(reply: Reply) -> Message:
-    try:
-        message = json.loads(reply.body)
-    except (RecursionError, ValueError):
-        message = None
-    if not isinstance(message, dict):
-        raise Unreachable("The server's reply is not a JSON object.")
-    return message
-
-
-def within(seconds: float, work: Callable[[], Result]) -> Result | None:
-    """Return what `work` gives, or None if that takes too long. It then carries on unwatched.
-
-    A socket's own timeout bounds neither the name lookup nor a reply that trickles in.
-    """
-    future: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    try:
-        return future.result(seconds)
-    except TimeoutError:
-        return None

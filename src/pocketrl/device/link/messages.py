@@ -142,9 +142,8 @@ def _column(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 def _bounded(name: str, states: np.ndarray, inputs: Inputs) -> np.ndarray:
     """Refuse an unknown category, and hold other readings to their range as an agent does."""
-    fields = [field for field in inputs.fields for _ in range(field.size)]
-    bounded = np.clip(states, *np.array([field.bounds for field in fields], np.float32).T)
-    categories = np.array([bool(field.categories) for field in fields])
+    bounded = np.clip(states, *inputs.bounds.astype(np.float32))
+    categories = np.array([bool(field.categories) for field in inputs.columns])
     _require(name, (states == np.rint(bounded)) | ~categories, "one of its sensor's categories")
     return bounded
 

@@ -1,6 +1,5 @@
 """`Cloud`: where a fleet's server is, and how a device should use it."""
 
-import ipaddress
 import os
 import re
 from collections.abc import Callable
@@ -9,8 +8,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from pocketrl.device.link.messages import MAX_BATCH, MODES, TOKEN_PREFIX
-from pocketrl.learning.learner import count, number
 from pocketrl.policy import PocketError
+from pocketrl.policy.checks import count, is_loopback, number
 
 TOKEN = re.compile(rf"{TOKEN_PREFIX}_({'|'.join(MODES)})_[0-9a-f]{{48}}")
 
@@ -46,13 +45,6 @@ def at_least(transitions: int) -> Criteria:
     """Upload once this many transitions are waiting."""
     count("transitions", transitions, 10**9)
     return lambda status: status.waiting >= transitions
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,18 @@
 import http.client
 import json
 import ssl
+import threading
 import time
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from pocketrl.device.link.messages import MAX_REPLY
+from pocketrl.device.link.messages import MAX_REPLY, Message
 from pocketrl.device.link.settings import Cloud
 from pocketrl.policy import PocketError
 
+Result = TypeVar("Result")
 SMOOTHING = 0.2  # the weight of the latest request in the loss and the delay
 LEAST_BURST = 10
 BURST_PACKETS = 12  # a burst shrinks like the chance that this many packets all arrive
@@ -137,3 +140,33 @@ def _detail(reply: Reply) -> str:
         return str(json.loads(reply.body)["detail"])[:500]
     except (LookupError, RecursionError, TypeError, ValueError):
         return "is that a pocketrl server?"
+
+
+def parse(reply: Reply) -> Message:
+    try:
+        message = json.loads(reply.body)
+    except (RecursionError, ValueError):
+        message = None
+    if not isinstance(message, dict):
+        raise Unreachable("The server's reply is not a JSON object.")
+    return message
+
+
+def within(seconds: float, work: Callable[[], Result]) -> Result | None:
+    """Return what `work` gives, or None if that takes too long. It then carries on unwatched.
+
+    A socket's own timeout bounds neither the name lookup nor a reply that trickles in.
+    """
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        return future.result(seconds)
+    except TimeoutError:
+        return None
