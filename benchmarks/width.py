@@ -113,7 +113,7 @@ def row(name, found):
         if size not in found:
             return ""
         value = found[size][figure]
-        text = f"{value:.{0 if figure == 'mb' else 1 if value >= 1 else 2}f}"
+        text = f"{value:.{0 if figure == 'mb' else 1 if value > 0.995 else 2}f}"
         if size == "cold" and figure == "wall" and case.after:
             return f"{text} †"
         flagged = size == "large" and figure in NOISE and outgrows(case, found, figure)

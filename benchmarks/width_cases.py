@@ -39,7 +39,7 @@ CASES = {
     "train CartPole-v1": train("CartPole-v1", 1000, 20_000),
     "train --algo a2c": train("cartpole --algo a2c", 1000, 100_000, after=PPO),
     "train --algo dqn": train("cartpole --algo dqn", 2000, 10_000, after=PPO),
-    "train parking-1": train("parking-1", 10_000, 200_000),
+    "train parking-1": Case("pocketrl train parking-1"),
     "train --seeds": Case(
         "pocketrl train cartpole --steps 1000 --seeds {n}", 1, 2, "seeds", after=PPO
     ),
