@@ -46,7 +46,7 @@ def make(columns=10):  # each keyword is an option: --option columns=20
         fields=(Field("offset", low=-1, high=1), Field("depth", low=0, high=1)),
         actions=("wait", "left", "right"), keys={(): 0, ("left",): 1, ("right",): 2},
         reset=reset, step=step, observe=observe, draw=draw,
-        winnable=True, solved=0.99, view=(SIDE, SIDE), fps=6,
+        winnable=True, view=(SIDE, SIDE), fps=6,
     )  # fmt: skip
 
 

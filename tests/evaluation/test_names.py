@@ -74,3 +74,9 @@ def test_windows_coarse_cpu_clock_tells_work_from_waiting(share, processes, monk
     assert source.Source(lambda: gymnasium.make("CartPole-v1"))._processes(32) == pytest.approx(
         processes, rel=0.15
     )
+
+
+@pytest.mark.parametrize("options", [{"map_name": "9x9"}, {"max_episode_steps": "x"}, {"no": 1}])
+def test_an_option_that_an_environment_rejects_is_named(options):
+    with pytest.raises(pocketrl.PocketError, match=f"Cannot make .* with .*{next(iter(options))}"):
+        pocketrl.evaluate("FrozenLake-v1", ["random"], options=options)

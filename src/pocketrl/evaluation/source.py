@@ -157,10 +157,13 @@ class Source:
         if self.compiled:
             envs: Any = self.open(1, restart=False)
             return envs.interface, envs.world, None
+        # With no options to blame, an error in the user's own code keeps its traceback.
+        blamed = Exception if self.options else (TypeError, gymnasium.error.Error)
         try:
             made = self._maker(num_envs=1, seed=0)()
-        except (TypeError, gymnasium.error.Error) as error:
-            raise PocketError(f"Cannot make {self.name}: {error}") from error
+        except blamed as error:
+            given = f" with {self.options}" if self.options else ""
+            raise PocketError(f"Cannot make {self.name}{given}: {error}") from error
         if not isinstance(made, gymnasium.Env | VectorEnv):
             raise PocketError(f"{self.name} returned {made!r}, not a Gymnasium environment.")
         with closing(made):

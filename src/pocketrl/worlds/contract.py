@@ -72,7 +72,6 @@ class World:
     cell: Callable[..., int] | None = None  # a search keeps one state for each cell
     time_limit: int | None = None  # frames, after which the runner cuts the episode off
     winnable: bool = False  # whether `info["is_success"]` is reported
-    solved: float | None = None  # the mean return at which the world counts as solved
     metrics: tuple[Metric, ...] = ()
     baselines: tuple[str, ...] = ()
     view: tuple[int, int] = (600, 400)  # width and height of a full-size frame

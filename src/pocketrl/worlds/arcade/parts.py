@@ -12,7 +12,6 @@ from pocketrl.worlds.contract import ENDED, RUNNING, Metric, Record, World
 from pocketrl.worlds.kernel import kernel
 
 TIMEOUT_REWARD = -1.0
-SOLVED = 0.95
 
 _TURN = 2048  # entries in the table of sines
 _SINES = np.sin(np.arange(_TURN) * 2 * math.pi / _TURN).astype(np.float32)
@@ -68,7 +67,7 @@ def arcade_world(game: ModuleType, level: np.ndarray, scenery: np.ndarray, **res
         "measure": _measure if timed else None,
         **{name: getattr(game, name) for name in ("reset", "step", "observe", "draw", "cell")},
     }
-    return World(level=level, scenery=scenery, winnable=True, solved=SOLVED, **settings | rest)
+    return World(level=level, scenery=scenery, winnable=True, **settings | rest)
 
 
 @kernel

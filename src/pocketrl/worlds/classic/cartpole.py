@@ -80,7 +80,6 @@ def make() -> World:
         observe=observe,
         draw=draw,
         time_limit=500,
-        solved=475,
         view=(WIDTH, HEIGHT),
         fps=50,
         keys={("left",): 0, ("right",): 1},

@@ -55,7 +55,6 @@ def make() -> World:
         observe=observe,
         draw=draw,
         time_limit=STEPS,
-        solved=PRIZE * (STEPS - PRIZE_CELL + 1) + COST,
         view=(int(CELLS * SIDE), int(SIDE)),
         fps=8,
         keys={("left",): 0, ("right",): 1},
