@@ -31,7 +31,7 @@ from pocketrl.worlds.dew.published import HEURISTICS, JOB_FILE
 from pocketrl.worlds.dew.scenario import JOB, JobList
 
 WORLD, CHARGED = "pocketrl/dew-v0", "charged_turnaround_s"
-JOBS_FOR_A_SCORE = 4000  # small scenarios play more episodes
+JOBS_FOR_A_SCORE = 20_000  # small scenarios play more episodes
 PRICES = (0, 0.25, 0.5, 1, 1.5, 2, 3, 5, 100)
 RESERVE = 20
 STUDY_STEPS = {"es": 2_000_000, "ppo": 2_560_000, "dqn": 1_000_000}

@@ -1,35 +1,48 @@
-"""Train the dew policy that ships for scenario files, in about 45 minutes of one core.
+"""Train the dew policy that ships for scenario files, in about 35 minutes of one core.
 
     python benchmarks/dew_policy.py FOLDER
 
 The first round learns from random scenarios. Each later one draws fresh ones, and dwells on those
-where the policy is behind greedy or a heuristic. A round that FOLDER already holds is skipped.
+where the policy is behind greedy or a heuristic. The result is the mean of all rounds' weights,
+which has less of each one's noise. Rounds that FOLDER already holds are kept.
 """
 
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 import pocketrl
-from pocketrl.worlds.dew import practice
+from pocketrl.worlds.dew import outlook, practice
 
 WORLD, CHARGED = "pocketrl/dew-v0", "charged_turnaround_s"
 SETTINGS = {
-    "envs": 144, "noise": 0.1, "learning_rate": 0.025, "gap_power": 0.5, "weight_decay": 0.02,
+    "envs": 144, "noise": 0.08, "learning_rate": 0.025, "gap_power": 0.6, "weight_decay": 0.02,
+    "terms": len(outlook.TERMS), "hidden": [32],
     "checks": 1, "check_episodes": 2, "report_episodes": 2,
 }  # fmt: skip
-FIRST_STEPS, FIRST_OPTIONS = 330_000_000, {"sample": 80, "varied": 0.97}
-ROUNDS, STEPS = 3, 90_000_000
-LATER = {"noise": 0.07, "learning_rate": 0.012, "train_options": {}, "check_options": {}}
-SCENARIOS, DEVICES, BATCH, EPISODES = 2400, 64, 100, 4  # the last is a mean, for each scenario
-RIVALS = {"greedy": 1.01, "bpa": 0.99, "e-seas": 0.99}  # the most of each one's turnaround
-HARD_SHARE, MOST_BEHIND = 0.4, 0.2
+FIRST_STEPS, FIRST_OPTIONS = 300_000_000, {"sample": 64, "varied": 0.97}
+LATER = {"noise": 0.06, "learning_rate": 0.01, "train_options": {}, "check_options": {}}
+SCENARIOS, BATCH, EPISODES = 2400, 100, 4  # the last is a mean, for each scenario
+HEURISTICS = {"bpa": 0.995, "e-seas": 0.995}  # the most of each one's turnaround that is not behind
+MOST_BEHIND = 0.2
 
 
-def behind(policy, scenarios):
+class Phase(NamedTuple):
+    rounds: tuple[int, ...]
+    steps: int  # in each
+    devices: int
+    greedy: float  # as in HEURISTICS
+    hard_share: float
+
+
+PHASES = [Phase((1, 2), 120_000_000, 64, 1.025, 0.25), Phase((3,), 70_000_000, 128, 1.02, 0.45)]
+
+
+def behind(policy, scenarios, rivals):
     """Return the share by which the policy falls short of its closest rival on each scenario."""
     options = {"scenario": scenarios, "autoreset_mode": AutoresetMode.DISABLED, "copy": False}
     envs = gymnasium.make_vec(WORLD, EPISODES * len(scenarios), **options)
@@ -47,7 +60,7 @@ def behind(policy, scenarios):
         return np.bincount(drawn, seconds, len(scenarios)) + 1e-9
 
     limits = []
-    for name, most in RIVALS.items():
+    for name, most in rivals.items():
         envs.reset(seed=0)
         limits.append(most * totals(envs.play(name)[4][CHARGED]))
     return np.where(np.isin(range(len(scenarios)), drawn), totals(ours) / np.min(limits, 0) - 1, 0)
@@ -59,27 +72,38 @@ def train(out, start, **keywords):
     return pocketrl.Policy.load(out)
 
 
-def main(folder):
-    settings = {**SETTINGS, "train_options": FIRST_OPTIONS}
-    policy = train(folder / "0", None, world="dew-120", steps=FIRST_STEPS, settings=settings)
-    hard, weights = [], []
-    for number in range(1, ROUNDS + 1):
+def harden(policy, phase, folder):
+    hard, weights, rivals = [], [], {"greedy": phase.greedy, **HEURISTICS}
+    for number in phase.rounds:
         rng = np.random.default_rng(number)
-        fresh = practice.lessons(rng, SCENARIOS, DEVICES)
-        gaps = np.concatenate(
-            [behind(policy, fresh[k : k + BATCH]) for k in range(0, SCENARIOS, BATCH)]
-        )
+        fresh = practice.lessons(rng, SCENARIOS, phase.devices)
+        batches = (fresh[k : k + BATCH] for k in range(0, SCENARIOS, BATCH))
+        gaps = np.concatenate([behind(policy, batch, rivals) for batch in batches])
         print(f"Round {number}: behind on {np.mean(gaps > 0):.1%} of fresh scenarios", flush=True)
         hard += [scenario for scenario, gap in zip(fresh, gaps, strict=True) if gap > 0]
         weights += np.sqrt(np.minimum(gaps[gaps > 0], MOST_BEHIND)).tolist()
-        count = round(SCENARIOS * HARD_SHARE / (1 - HARD_SHARE))
+        count = round(SCENARIOS * phase.hard_share / (1 - phase.hard_share))
         repeats = rng.choice(len(hard), count, p=np.divide(weights, sum(weights)))
         options = {"scenario": fresh + [hard[k] for k in repeats]}
         policy = train(
-            folder / str(number), policy, world=WORLD, steps=STEPS, seed=number, options=options,
-            settings={**SETTINGS, **LATER},
+            folder / str(number), policy, world=WORLD, steps=phase.steps, seed=number,
+            options=options, settings={**SETTINGS, **LATER},
         )  # fmt: skip
-    print(f"The policy is {folder / str(ROUNDS) / 'policy.npz'}.")
+
+
+def main(folder):
+    last, settings = folder / "0", {**SETTINGS, "train_options": FIRST_OPTIONS}
+    train(last, None, world="dew-120", steps=FIRST_STEPS, settings=settings)
+    for phase in PHASES:
+        start, last = last, folder / str(phase.rounds[-1])
+        if not last.exists():
+            harden(pocketrl.Policy.load(start), phase, folder)
+    policy = pocketrl.Policy.load(last)
+    rounds = [pocketrl.Policy.load(path).weights[0] for path in sorted(folder.glob("[0-9]"))]
+    policy.weights = [{name: np.mean([w[name] for w in rounds], axis=0) for name in rounds[0]}]
+    policy.training = {"made_by": "benchmarks/dew_policy.py"}
+    policy.save(folder / "dew.npz")
+    print(f"The policy is {folder / 'dew.npz'}.")
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ class Priced(Layer):
 
     terms: int
     units: int
-    reach: float = 2.5
+    reach: float = 3.0
 
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         hidden = {"hidden_w": (shape[-1] - 1 - self.terms, self.units), "hidden_b": (self.units,)}

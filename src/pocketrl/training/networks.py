@@ -84,9 +84,7 @@ def _priced(interface: Interface, settings: ESSettings) -> Network:
     if inputs.kind != "set" or settings.stack > 1 or terms + 1 >= inputs.encoded_shape[-1]:
         raise PocketError(f"A network that prices {terms} terms does not suit {interface}.")
     if len(settings.hidden) != 1:
-        raise PocketError(
-            "A network that prices terms has one hidden layer. For more, set terms=0."
-        )
+        raise PocketError("A network that prices terms has one hidden layer.")
     return Network(inputs, (Priced(terms, settings.hidden[0]),))
 
 

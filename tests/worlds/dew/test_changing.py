@@ -43,6 +43,14 @@ def test_a_lost_job_is_placed_again_at_the_moment_of_its_loss():
     assert jobs["return_ms"].tolist() == [14_000, 15_000]
 
 
+@pytest.mark.parametrize("retries, mask", [(1, [0, 0, 1]), (4, [0, 1, 1])])
+def test_a_job_on_its_last_tries_avoids_devices_that_come_and_go(retries, mask):
+    devices = [replace(BOARD, leaves_ms=2000), replace(BOARD, joins_ms=1000), BOARD]
+    envs = make(listed(devices, [(0, 100 * BOARD.speed, 0, 0)], retries=retries))
+
+    assert follow(envs, [0])[1]["action_mask"][0].tolist() == mask
+
+
 def test_retries_run_out():
     devices = [replace(BOARD, leaves_ms=1000 * k) for k in (1, 2, 30)]
 

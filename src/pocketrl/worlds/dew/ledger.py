@@ -43,7 +43,7 @@ BLOCK = np.dtype(
     + [("features", "f8", (COLUMNS, LANES)), ("members", "i8")],
     align=True,
 )
-_JOB = "now ops input output service again may_lose"
+_JOB = "now ops input output service again may_lose last_tries"
 _RUNNING = "arrived mean_gap mean_ops mean_bytes mean_service mean_root pressure trend recharges"
 _CLUSTER = "devices total_speed total_rate least_cost least_safe backlog queue on_battery"
 _GIVEN = "price daring error shared"
@@ -61,7 +61,8 @@ class Ledger(NamedTuple):
     - `daring`: taken off MARGIN.
     - `error`: the logarithm of the factor by which stated sizes may be off.
     - `shared`: whether the links share a channel.
-    - `again`, `may_lose`: whether the job in hand was lost before, and whether it can afford to be.
+    - `again`: whether the job in hand was lost before.
+    - `may_lose`, `last_tries`: whether it has over half of its retries left, or has used that many.
     """
 
     book: Record

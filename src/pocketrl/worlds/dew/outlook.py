@@ -21,12 +21,13 @@ DEVICE = (
 CLUSTER = (
     "job_size", "job_link_share", "job_is_back", "best_turnaround", "mean_queue", "mean_backlog",
     "deadline", "few_devices", "pressure", "spread", "trend", "link_share", "battery_share",
-    "recharging", "size_error", "shared_channel",
+    "recharging", "size_noise", "shared_channel",
 )  # fmt: skip
 FEATURES = ("regret", *TERMS, *DEVICE, *CLUSTER)
 OWN, WIDTH = len(FEATURES) - len(CLUSTER), len(FEATURES)
 LONGEST = 100.0  # typical jobs. Terms are scaled down to it, so that `root` never clips them
 FEW, MANY = 4.0, 100.0  # devices, beyond which clusters look alike
+CHARGED_WITHIN = LOST / 3  # any longer wait is worse than hoping that a phone will be charged
 MOST_RISKED = 0.5  # of a full battery. A larger job would only flatten one phone after another
 
 
@@ -47,9 +48,17 @@ def mask(books: Ledger, out: np.ndarray) -> None:
     """Allow the devices whose battery will last; if none will, those where the loss is least.
 
     A job that would only be placed again may go to any device: the phone may be charged in time.
+    One that is running out of tries keeps to devices that have never left, if it can.
     """
+    settled = False
     for device in range(len(out)):
-        out[device] = is_legal(books.book, books.blocks[device // LANES], device % LANES)
+        block, i = books.blocks[device // LANES], device % LANES
+        out[device] = is_legal(books.book, block, i)
+        settled |= out[device] != 0 and not block.restless[i]
+    if settled and books.book.last_tries:
+        for device in range(len(out)):
+            if books.blocks[device // LANES].restless[device % LANES]:
+                out[device] = False
 
 
 @kernel
@@ -86,19 +95,30 @@ def _spread(book: Record) -> float:
 
 
 @kernel
+def _noise(book: Record) -> float:
+    """Return the share of the differences between stated sizes that is only their error."""
+    return min(book.error**2 / 12 / (_spread(book) + 1e-6), 1.0) * (1 - 4 / (book.arrived + 4))
+
+
+@kernel
+def _likely_ops(book: Record) -> float:
+    return book.ops + _noise(book) * (book.mean_ops - book.ops)
+
+
+@kernel
 def _weigh(book: Record, block: Record) -> None:
     """Add to greedy's cost what it leaves out: errors in sizes, and that a lost job comes back."""
-    now, least, ops, mean_ops = book.now, min(ledger.least(book), LOST), book.ops, book.mean_ops
-    # The share of the differences between stated sizes that is only their error.
-    noise = min(book.error**2 / 12 / (_spread(book) + 1e-6), 1.0) * (1 - 4 / (book.arrived + 4))
+    least, mean_ops = min(ledger.least(book), CHARGED_WITHIN), book.mean_ops
+    now, noise, more_ops = book.now, _noise(book), _likely_ops(book) - book.ops
     for i in range(LANES):
-        understated = (block.waiting[i] + 1) * mean_ops - block.waiting_ops[i] - ops
-        misjudged = noise * understated * block.op_time[i] if block.back[i] - now < LOST else 0.0
+        op_time = block.op_time[i] if block.back[i] - now < LOST else 0.0
+        misjudged = noise * (block.waiting[i] * mean_ops - block.waiting_ops[i]) * op_time
         own = block.computing[i] + block.sending[i] + block.returning[i]
         risked = _may_risk(book, block, i) & (block.risk[i] > 0)
         retry = block.risk[i] * (max(least - block.if_back[i], 0.0) + own) if risked else 0.0
         block.misjudged[i], block.retry[i] = misjudged, retry
-        block.weighed[i] = (block.if_back[i] + retry if risked else block.cost[i]) + misjudged
+        cost = block.if_back[i] + retry if risked else block.cost[i]
+        block.weighed[i] = cost + misjudged + more_ops * op_time
 
 
 @kernel
@@ -118,13 +138,14 @@ def _describe(book: Record, block: Record, least: float) -> None:
     unit, count = typical + book.service, max(book.devices, 1.0)
     queue, backlog = book.queue + 1, book.backlog + typical / 2
     speed, rate = book.total_speed / count, book.total_rate / count
+    ops = _likely_ops(book)
     for i in range(LANES):
         free = max(block.end[SLOTS - 1, i], now)
         gap = block.back[i] - free - block.computing[i] - block.returning[i]
         own = block.computing[i] + block.sending[i] + block.returning[i]
         per = 1 / max(unit, (own + abs(block.misjudged[i]) + block.retry[i]) / LONGEST)
         out[0, i] = root((block.weighed[i] - least) * per)
-        out[1, i] = root(block.computing[i] * per)
+        out[1, i] = root(ops * block.op_time[i] * per)
         out[2, i] = root(block.sending[i] * per)
         out[3, i] = root(block.returning[i] * per)
         out[4, i] = root(block.delay[i] * per)
@@ -169,6 +190,6 @@ def _of_cluster(book: Record) -> tuple[float | np.float32, ...]:
         min(book.mean_bytes * byte_time / book.mean_service, 1.0),
         book.on_battery - 0.5,
         np.sqrt(min(book.recharges / count, 1.0)),
-        2 * book.error,
+        2 * np.sqrt(_noise(book)),
         book.shared,
     )

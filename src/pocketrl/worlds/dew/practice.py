@@ -15,7 +15,7 @@ MOST_JOBS_PER_PLACE = 40  # for each device that a sample has room for: short ep
 VARIED_SCENARIOS, LEAST_DEVICES, MOST_VARIED_JOBS = 4096, 5, 1200
 # The share of runs that end early. It is their weight that keeps a policy from making room for
 # jobs that may never come.
-BRIEF, BRIEF_JOBS_EACH = 0.35, (1.5, 3)
+BRIEF, BRIEF_JOBS_EACH = 0.25, (1.5, 3)
 STEADY = 0.2  # the share with no churn, owners, retries or size errors
 ORDERS = {0: 0.5, 1: 0.35, -1: 0.15}  # and of those, the shares whose jobs come sorted by size
 

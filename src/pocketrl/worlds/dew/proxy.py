@@ -104,6 +104,7 @@ def await_job(state: State, level: Level, rng: Record) -> bool:
     book.again = task.tries > 0
     # Half of its retries are kept for losses that nobody can foresee.
     spare = task.tries < conditions.retries // 2 and not level.settings.forecast
+    book.last_tries = task.tries > 0 and not spare
     book.may_lose = spare and level.settings.objective == TURNAROUND
     if conditions.airtime:
         _expect_contention(state, level, conditions.airtime * MS)
