@@ -36,6 +36,7 @@ PRICES = (0, 0.25, 0.5, 1, 1.5, 2, 3, 5, 100)
 RESERVE = 20
 STUDY_STEPS = {"es": 2_000_000, "ppo": 2_560_000, "dqn": 1_000_000}
 STUDY_MARGINS = (0.05, 0.10)  # better than greedy
+STUDY_SEEDS, STUDY_EPISODES = 3, 64
 
 
 def clusters(policy="pretrained", seed=variety.UNSEEN_SEED, count=variety.UNSEEN_COUNT):
@@ -109,37 +110,37 @@ def study(*algos):
 
     forecast = {"forecast": True}
     settings = {"train_options": forecast, "check_options": forecast, "checks": 20}
-    settings.update(check_episodes=64, report_episodes=1)
+    settings.update(check_episodes=STUDY_EPISODES, report_episodes=1)
+
+    def measure(algo, scenario, seed):
+        with tempfile.TemporaryDirectory() as out:
+            run = pocketrl.train(
+                WORLD, algo, steps=STUDY_STEPS[algo], seed=seed, out=out, settings=settings,
+                options={"scenario": scenario},
+            )  # fmt: skip
+        greedy = check_of_greedy({"scenario": scenario, **forecast}, seed)
+        checks = [(row["steps"], row.get("check_return", np.nan)) for row in run.metrics]
+        needed = [
+            next((steps for steps, mean in checks if mean > greedy * (1 - margin)), np.inf)
+            for margin in STUDY_MARGINS
+        ]
+        return *needed, over_greedy(run.policy, fixed, 1), over_greedy(run.policy, fresh, 200)
+
     for algo in algos or STUDY_STEPS:
         for name, scenario in {"fresh": fresh, "fixed": fixed}.items():
-            with tempfile.TemporaryDirectory() as out:
-                start = time.process_time()
-                run = pocketrl.train(
-                    WORLD, algo, steps=STUDY_STEPS[algo], out=out, settings=settings,
-                    options={"scenario": scenario},
-                )  # fmt: skip
-            checks = [row for row in run.metrics if not np.isnan(row.get("check_return", np.nan))]
-            options = {"scenario": scenario, **forecast}
-            greedy = check_of_greedy(options, settings["check_episodes"])
-            needed = [
-                next(
-                    (row["steps"] for row in checks if row["check_return"] > greedy * (1 - m)), None
-                )
-                for m in STUDY_MARGINS
-            ]
+            runs = [measure(algo, scenario, seed) for seed in range(STUDY_SEEDS)]
+            *needed, seen, unseen = np.median(runs, axis=0).tolist()
             print(
-                f"{algo}, {name}: {time.process_time() - start:.0f} s of CPU; decisions to beat "
-                f"greedy by {STUDY_MARGINS}: {needed}; better than greedy by "
-                f"{over_greedy(run.policy, fixed, 1):.1%} on the fixed set and "
-                f"{over_greedy(run.policy, fresh, 200):.1%} on 200 unseen ones",
+                f"{algo}, {name}: decisions to beat greedy by {STUDY_MARGINS}: {needed}; better "
+                f"than greedy by {seen:.1%} on the fixed set and {unseen:.1%} on 200 unseen ones",
                 flush=True,
             )
 
 
-def check_of_greedy(options, episodes):
+def check_of_greedy(options, seed):
     """Return greedy's mean return on the episodes that a run's checks play."""
-    envs = gymnasium.make_vec(WORLD, episodes, **options)
-    envs.reset(seed=CHECK_SEEDS.start + int(np.random.default_rng(0).integers(2**28)))
+    envs = gymnasium.make_vec(WORLD, STUDY_EPISODES, **options)
+    envs.reset(seed=CHECK_SEEDS.start + int(np.random.default_rng(seed).integers(2**28)))
     return envs.play("greedy")[1].mean()
 
 

@@ -8,6 +8,7 @@ which has less of each one's noise. Rounds that FOLDER already holds are kept.
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from gymnasium.vector import AutoresetMode
 
 import pocketrl
 from pocketrl.worlds.dew import outlook, practice
+from pocketrl.worlds.dew.models import paper_scenario
 
 WORLD, CHARGED = "pocketrl/dew-v0", "charged_turnaround_s"
 SETTINGS = {
@@ -29,6 +31,7 @@ LATER = {"noise": 0.06, "learning_rate": 0.01, "train_options": {}, "check_optio
 SCENARIOS, BATCH, EPISODES = 2400, 100, 4  # the last is a mean, for each scenario
 HEURISTICS = {"bpa": 0.995, "e-seas": 0.995}  # the most of each one's turnaround that is not behind
 MOST_BEHIND = 0.2
+PAPER_SCENARIOS, PAPER_DEVICES, PAPER_JOBS_EACH, PAPER_STEPS = 500, 48, (2, 25), 90_000_000
 
 
 class Phase(NamedTuple):
@@ -91,6 +94,25 @@ def harden(policy, phase, folder):
         )  # fmt: skip
 
 
+def polish(policy, out):
+    """The draws seldom come near the paper's own cluster, so add bursts of any length on it."""
+    rng, paper = np.random.default_rng(len(PHASES) + 10), paper_scenario("dew-120")
+    scenarios = practice.lessons(rng, SCENARIOS, PAPER_DEVICES)
+    for size in rng.choice([PAPER_DEVICES // 2, PAPER_DEVICES], PAPER_SCENARIOS).tolist():
+        like = rng.choice(practice.likenesses(paper, size))
+        jobs = round(size * np.exp(rng.uniform(*np.log(PAPER_JOBS_EACH))))
+        scenarios.append(replace(like, workload=like.workload.with_count(jobs, jobs)))
+    settings = {**SETTINGS, **LATER, "gap_power": 0.5, "learning_rate": 0.008}
+    options = {"scenario": scenarios}
+    return train(out, policy, world=WORLD, steps=PAPER_STEPS, options=options, settings=settings)
+
+
+def mean(policies):
+    layers = [policy.weights[0] for policy in policies]
+    weights = {name: np.mean([layer[name] for layer in layers], axis=0) for name in layers[0]}
+    return replace(policies[-1], weights=[weights])
+
+
 def main(folder):
     last, settings = folder / "0", {**SETTINGS, "train_options": FIRST_OPTIONS}
     train(last, None, world="dew-120", steps=FIRST_STEPS, settings=settings)
@@ -98,9 +120,8 @@ def main(folder):
         start, last = last, folder / str(phase.rounds[-1])
         if not last.exists():
             harden(pocketrl.Policy.load(start), phase, folder)
-    policy = pocketrl.Policy.load(last)
-    rounds = [pocketrl.Policy.load(path).weights[0] for path in sorted(folder.glob("[0-9]"))]
-    policy.weights = [{name: np.mean([w[name] for w in rounds], axis=0) for name in rounds[0]}]
+    so_far = mean([pocketrl.Policy.load(path) for path in sorted(folder.glob("[0-9]"))])
+    policy = mean([so_far, polish(so_far, folder / "last")])
     policy.training = {"made_by": "benchmarks/dew_policy.py"}
     policy.save(folder / "dew.npz")
     print(f"The policy is {folder / 'dew.npz'}.")
