@@ -4,6 +4,8 @@ import json
 import os
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ from pocketrl.policy.writing import patiently
 
 METRIC = "pocketrl"  # the report's name in a worker's heartbeat
 REPORT_FILE = "POCKETRL_REPORT"  # the variable that tells a device's processes where it is
+OWN_CPU = "POCKETRL_CPU"  # the one that tells a process which CPU is its own, if one is
 
 
 class Report(NamedTuple):
@@ -87,3 +90,20 @@ def abandoned() -> bool:
         return False
     task = worker.state.tasks.get(worker.get_current_task())
     return task is None or task.state == "cancelled" or worker.status.name.startswith("clos")
+
+
+@contextmanager
+def on_own_cpu() -> Iterator[None]:
+    """Keep this thread, and those that it starts, on the worker's own CPU.
+
+    Threads that take turns with one another lose much time when they wake on different CPUs.
+    """
+    if not (cpu := os.environ.get(OWN_CPU)):
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {int(cpu)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)

@@ -25,7 +25,7 @@ from distributed.comm import connect, get_address_host
 from pocketrl.cluster import network
 from pocketrl.cluster.commands import kill_tree
 from pocketrl.cluster.gauges import Gauges
-from pocketrl.cluster.tasks import METRIC, REPORT_FILE, read_report
+from pocketrl.cluster.tasks import METRIC, OWN_CPU, REPORT_FILE, read_report
 from pocketrl.policy import checks
 
 MAX_CORES = 1024
@@ -81,8 +81,8 @@ class Supervisor:
     async def run(self) -> None:
         self._publish()
         async with asyncio.TaskGroup() as group:
-            for _ in range(self.cores):
-                group.create_task(self._keep_core())
+            for cpu in _own_cpus(self.cores):
+                group.create_task(self._keep_core(cpu))
             while True:
                 await asyncio.sleep(self.gauges.seconds)
                 await asyncio.to_thread(self._publish)
@@ -101,7 +101,7 @@ class Supervisor:
         with suppress(PermissionError):  # Windows, while it is being read
             partial.replace(self.file)
 
-    async def _keep_core(self) -> None:
+    async def _keep_core(self, cpu: str) -> None:
         address, keys = self.where.address, self.where.security.get_connection_args("worker")
         while True:
             try:
@@ -117,7 +117,8 @@ class Supervisor:
             with tempfile.TemporaryDirectory(
                 dir=self.file.parent, ignore_cleanup_errors=True
             ) as tmp:
-                process = self._context.Process(target=_be_a_core, args=(self.where, host, tmp))
+                arguments = (self.where, host, tmp, cpu)
+                process = self._context.Process(target=_be_a_core, args=arguments)
                 process.start()
                 try:
                     while process.is_alive():
@@ -128,7 +129,13 @@ class Supervisor:
                     process.join()
 
 
-def _be_a_core(where: network.Endpoint, host: str, scratch: str) -> None:
+def _own_cpus(cores: int) -> list[str]:
+    """Name a CPU for each process. With CPUs to spare, the system knows best which are free."""
+    cpus = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+    return list(map(str, cpus)) if len(cpus) == cores else [""] * cores
+
+
+def _be_a_core(where: network.Endpoint, host: str, scratch: str, cpu: str) -> None:
     """Be one Dask worker, for as long as both the scheduler and the supervisor last."""
 
     async def work() -> None:
@@ -149,6 +156,7 @@ def _be_a_core(where: network.Endpoint, host: str, scratch: str) -> None:
     else:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # it is the supervisor's to handle
     tempfile.tempdir = os.environ["TMPDIR"] = scratch
+    os.environ[OWN_CPU] = cpu
     network.quieten()
     dask.config.set(network.SETTINGS)
     try:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pocketrl.api import train
 from pocketrl.cluster import files
-from pocketrl.cluster.tasks import abandoned
+from pocketrl.cluster.tasks import abandoned, on_own_cpu
 
 
 def train_here(keywords: dict[str, Any], inputs: files.Files) -> dict[str, files.File]:
@@ -20,6 +20,7 @@ def train_here(keywords: dict[str, Any], inputs: files.Files) -> dict[str, files
         files.scratch_folder(inputs) as folder,
         tempfile.TemporaryDirectory() as out,
         inside(folder),
+        on_own_cpu(),
     ):
         train(**keywords, out=out, callback=lambda progress: not abandoned())
         return files.read_files(Path(out), files.files_under(Path(out)))
