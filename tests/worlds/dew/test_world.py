@@ -10,6 +10,7 @@ import pocketrl
 from pocketrl import PocketError
 from pocketrl.report.dew import figures
 from pocketrl.report.plots import to_svg
+from pocketrl.worlds.dew.outlook import FEATURES
 from pocketrl.worlds.dew.scenario import Device, Generator, Scenario
 from tests.worlds.dew.helpers import PAPER, listed, make, play, seen, tables, write
 
@@ -36,6 +37,13 @@ def test_a_sample_keeps_the_mix_of_devices_and_the_jobs_for_each():
     assert play(envs, "rr")["jobs"][0] == 300
     assert tables(envs)["devices"]["on_battery"].sum() == 10
     assert tables(envs)["jobs"]["arrival_ms"][-1] == pytest.approx(1500 * 50, rel=0.05)
+
+
+def test_a_sample_shows_the_size_of_the_whole_cluster():
+    whole, sample = (make("dew-25", **options).reset(seed=0)[0] for options in ({}, {"sample": 8}))
+
+    column = FEATURES.index("few_devices")
+    assert sample[0, 0, column] == whole[0, 0, column]
 
 
 def test_training_on_a_job_file_draws_fresh_sets_from_it():

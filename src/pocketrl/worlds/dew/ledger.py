@@ -46,7 +46,7 @@ BLOCK = np.dtype(
 _JOB = "now ops input output service again may_lose last_tries"
 _RUNNING = "arrived mean_gap mean_ops mean_bytes mean_service mean_root pressure trend recharges"
 _CLUSTER = "devices total_speed total_rate least_cost least_safe backlog queue on_battery"
-_GIVEN = "price daring error shared"
+_GIVEN = "price daring error shared unsampled"
 BOOK = np.dtype([(name, "f8") for name in f"{_JOB} {_RUNNING} {_CLUSTER} {_GIVEN}".split()])
 # The seconds that a battery lasts from each whole percent: idle, and while computing.
 BATTERY = np.dtype([("life", "f8", (2, 101))])
@@ -61,6 +61,7 @@ class Ledger(NamedTuple):
     - `daring`: taken off MARGIN.
     - `error`: the logarithm of the factor by which stated sizes may be off.
     - `shared`: whether the links share a channel.
+    - `unsampled`: further devices that the cluster's size counts, when this is a sample of it.
     - `again`: whether the job in hand was lost before.
     - `may_lose`, `last_tries`: whether it has over half of its retries left, or has used that many.
     """

@@ -183,7 +183,7 @@ def _of_cluster(book: Record) -> tuple[float | np.float32, ...]:
         1.0 * _versus(book.queue + 1, 3.3),
         1.0 * _versus(book.backlog + typical, 3.3 * typical),
         2 * np.sqrt(book.backlog / LOST),
-        3 / np.sqrt(min(max(count, FEW), MANY)) - 0.5,
+        3 / np.sqrt(min(max(count + book.unsampled, FEW), MANY)) - 0.5,
         0.6 * _versus(min(book.pressure, 100.0), 1.0),
         2 * np.sqrt(min(_spread(book), 2.0)) - 1,
         2 * book.trend,

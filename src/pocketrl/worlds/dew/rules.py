@@ -28,7 +28,7 @@ def reset(state: State, level: Level, rng: Record) -> None:
     episode.total = episode.battery = episode.paid = 0.0
     episode.over = False
     book = state.ledger.book
-    book.price = level.settings.price
+    book.price, book.unsampled = level.settings.price, level.settings.unsampled
     book.daring = throughput.DARING if level.settings.objective >= THROUGHPUT else 0.0
     throughput.clear(state)
     proxy.open_cluster(state, level, rng)

@@ -18,8 +18,10 @@ OBJECTIVES = ("turnaround", "energy", "throughput", "gips")
 TURNAROUND, ENERGY, THROUGHPUT, GIPS = range(4)
 
 # `relative` pays the logarithm of the score. `price` is in seconds for a whole battery.
+# `unsampled` devices are those of the cluster that a sample leaves out.
 SETTINGS = np.dtype(
-    record(b1="forecast original relative", i8="objective", f8="price max_lost"), align=True
+    record(b1="forecast original relative", i8="objective", f8="price max_lost unsampled"),
+    align=True,
 )
 # `airtime` is the shared channel's ms for a byte. `coupled` devices cannot be advanced alone.
 CONDITIONS = np.dtype(record(f8="airtime size_error", i8="retries", b1="coupled"), align=True)

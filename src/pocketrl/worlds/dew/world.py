@@ -104,8 +104,9 @@ def make(
     by_gips = OBJECTIVES.index(goal) >= THROUGHPUT
     relative = share > 0 or len(bases) > 1 or (by_gips and size > 0)
     seconds = hours * HOUR * 100 if goal == "energy" else 0.0
+    unsampled = 0 if relative else len(bases[0].devices) - len(scenarios[0].devices)
     settings = (forecast, bases[0].original, relative, OBJECTIVES.index(goal), seconds, allowed)
-    state, level = pack(scenarios, np.array(settings, SETTINGS))
+    state, level = pack(scenarios, np.array((*settings, unsampled), SETTINGS))
     shown = {BATTERY_USED.name: BATTERY_USED} if goal == "energy" else {}
     world = World(
         name=f"dew-{goal}" if by_gips else "dew",
