@@ -1,4 +1,4 @@
-"""Train the dew policy that ships for scenario files, in about 35 minutes of one core.
+"""Train the dew policy that ships for scenario files, in about 40 minutes of one core.
 
     python benchmarks/dew_policy.py FOLDER
 
