@@ -81,6 +81,8 @@ def test_a_batterys_life_is_learned_from_its_fall():
 def play(policy, cores, jobs):
     """Run (arrival, seconds, declared cost) on equal cores, and return when each is back."""
     planner, back = Planner(policy and Placer(policy)), {}
+    if planner.placer:
+        planner.placer.warm_up()  # or compiling would count as planning, and put off the next plan
     for each in cores:
         planner.costs.add_device(each.address, 3e7)
     planner.set_cores(cores)
