@@ -54,9 +54,11 @@ def split_head(network: Network) -> int:
 
 def critic_for(actor: Network) -> Network:
     """Return a network of the actor's shape that gives one value for a whole observation."""
-    first = actor.layers[0]
-    priced = isinstance(first, Priced) and (Dense(first.units, "relu"),)
-    trunk = priced or actor.layers[: split_head(actor)]
+    trunk: tuple[Layer, ...]
+    if isinstance(first := actor.layers[0], Priced):
+        trunk = (Dense(first.units, "relu"),)
+    else:
+        trunk = actor.layers[: split_head(actor)]
     if actor.inputs.kind == "set":
         width = list(Network(actor.inputs, trunk).shapes())[-1][-1]
         trunk += (Pool(), Dense(width, "relu"))

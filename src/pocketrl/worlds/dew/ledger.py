@@ -387,3 +387,14 @@ def greedy(ledger: Ledger) -> int:
 def root(ratio: float) -> np.float32:
     """Tame a long tail."""
     return np.sqrt(np.float32(min(max(ratio, 0.0), MAX_RATIO)))
+
+
+@kernel
+def signed_root(ratio: float) -> np.float32:
+    return np.copysign(root(abs(ratio)), np.float32(ratio))
+
+
+@kernel
+def spread(book: Record) -> float:
+    """Return about a quarter of the variance of the logarithm of the jobs' sizes."""
+    return max(book.mean_service / book.mean_root**2 - 1, 0.0)

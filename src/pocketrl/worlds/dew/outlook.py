@@ -10,7 +10,7 @@ import numpy as np
 
 from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew import ledger
-from pocketrl.worlds.dew.ledger import LANES, LOST, SLOTS, TINY, Ledger, root
+from pocketrl.worlds.dew.ledger import LANES, LOST, SLOTS, TINY, Ledger, root, signed_root
 from pocketrl.worlds.kernel import kernel
 
 TERMS = ("compute", "input", "output", "delay", "gap", "idle", "misjudged", "retry", "typical")
@@ -89,15 +89,11 @@ def features(books: Ledger, out: np.ndarray) -> None:
 
 
 @kernel
-def _spread(book: Record) -> float:
-    """Return about a quarter of the variance of the logarithm of the jobs' sizes."""
-    return max(book.mean_service / book.mean_root**2 - 1, 0.0)
-
-
-@kernel
 def _noise(book: Record) -> float:
     """Return the share of the differences between stated sizes that is only their error."""
-    return min(book.error**2 / 12 / (_spread(book) + 1e-6), 1.0) * (1 - 4 / (book.arrived + 4))
+    return min(book.error**2 / 12 / (ledger.spread(book) + 1e-6), 1.0) * (
+        1 - 4 / (book.arrived + 4)
+    )
 
 
 @kernel
@@ -128,11 +124,6 @@ def _versus(value: float, usual: float) -> np.float32:
 
 
 @kernel
-def _signed_root(ratio: float) -> np.float32:
-    return np.copysign(root(abs(ratio)), np.float32(ratio))
-
-
-@kernel
 def _describe(book: Record, block: Record, least: float) -> None:
     now, out, typical = book.now, block.features, book.mean_root**2
     unit, count = typical + book.service, max(book.devices, 1.0)
@@ -151,7 +142,7 @@ def _describe(book: Record, block: Record, least: float) -> None:
         out[4, i] = root(block.delay[i] * per)
         out[5, i] = root(gap / 2 * per)
         out[6, i] = root((block.received[i] - max(block.cpu_free[i], now)) / 2 * per)
-        out[7, i] = _signed_root(block.misjudged[i] * per)
+        out[7, i] = signed_root(block.misjudged[i] * per)
         out[8, i] = root(block.retry[i] * per)
         out[9, i] = root(typical / 3 * per)
         busy = free - now + typical / 4
@@ -185,7 +176,7 @@ def _of_cluster(book: Record) -> tuple[float | np.float32, ...]:
         2 * np.sqrt(book.backlog / LOST),
         3 / np.sqrt(min(max(count + book.unsampled, FEW), MANY)) - 0.5,
         0.6 * _versus(min(book.pressure, 100.0), 1.0),
-        2 * np.sqrt(min(_spread(book), 2.0)) - 1,
+        2 * np.sqrt(min(ledger.spread(book), 2.0)) - 1,
         2 * book.trend,
         min(book.mean_bytes * byte_time / book.mean_service, 1.0),
         book.on_battery - 0.5,

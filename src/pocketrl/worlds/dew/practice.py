@@ -12,7 +12,7 @@ LIKENESSES = 32
 LEAST_JOBS = 20
 MOST_JOBS_PER_PLACE = 40  # for each device that a sample has room for: short episodes teach more
 
-VARIED_SCENARIOS, LEAST_DEVICES, MOST_VARIED_JOBS = 4096, 5, 1200
+VARIED_SCENARIOS, MOST_VARIED_JOBS = 4096, 1200
 # The share of runs that end early. It is their weight that keeps a policy from making room for
 # jobs that may never come.
 BRIEF, BRIEF_JOBS_EACH = 0.25, (1.5, 3)
@@ -47,7 +47,7 @@ def mixed(own: list[Scenario], share: float) -> list[Scenario]:
 
 def lessons(rng: np.random.Generator, count: int, most: int) -> list[Scenario]:
     """Return random scenarios whose sizes rise in even ratios to `most` devices."""
-    sizes = np.geomspace(min(LEAST_DEVICES, most), most, count).round().astype(int)
+    sizes = np.geomspace(min(variety.LEAST_DEVICES, most), most, count).round().astype(int)
     return [_lesson(rng, size) for size in sizes.tolist()]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew import ledger
-from pocketrl.worlds.dew.ledger import LANES, SLOTS, TINY, root
+from pocketrl.worlds.dew.ledger import LANES, SLOTS, TINY, root, signed_root
 from pocketrl.worlds.dew.state import State
 from pocketrl.worlds.kernel import kernel
 
@@ -127,7 +127,7 @@ def features(state: State, out: np.ndarray) -> None:
             overrun = (block.computed[i] - span) * per_job
             behind = (max(block.cpu_free[i] - now, 0.0) - episode.mean_queue) * per_job
             out[index, WIDTH], out[index, WIDTH + 1] = root(overrun), root(-overrun) / 2
-            out[index, WIDTH + 2] = np.copysign(root(abs(behind)), np.float32(behind))
+            out[index, WIDTH + 2] = signed_root(behind)
             out[index, WIDTH + 4] = block.idle_drain[i] > 0
             out[index, WIDTH + 5] = out[index, WIDTH + 6] = 0.0
         out[index, 0] = root((claim.cost - episode.least_cost) * per_job)
@@ -143,10 +143,9 @@ def _describe(book: Record, block: Record) -> None:
     per_job = 1 / book.mean_root**2
     mean_speed = book.total_speed / max(book.devices, 1.0)
     cluster_backlog = root(backlog * per_job) / 2
-    spread = max(book.mean_service * per_job - 1, 0.0)
     link_time = book.mean_bytes * book.devices / max(book.total_rate, TINY)
     link_share, on_battery = min(link_time / book.mean_service, 1.0), book.on_battery
-    calm, spread = 1 / np.sqrt(1 + book.pressure), np.sqrt(min(spread, 1.0))
+    calm, spread = 1 / np.sqrt(1 + book.pressure), np.sqrt(min(ledger.spread(book), 1.0))
     for i in range(LANES):
         free, back = max(block.end[SLOTS - 1, i], now), block.back[i]
         cpu_wait = max(block.cpu_free[i], now) - block.received[i]
@@ -161,7 +160,7 @@ def _describe(book: Record, block: Record) -> None:
         out[8, i] = root((back - free) * per_job)
         out[9, i] = root((back - free - block.returning[i] - block.computing[i]) * per_job)
         out[10, i] = root((back - block.received[i]) * per_job)
-        out[11, i] = np.copysign(root(abs(behind)), np.float32(behind))
+        out[11, i] = signed_root(behind)
         out[12, i] = 2 - 2 * root(block.op_time[i] * mean_speed)
         out[13, i] = root(block.used[i]) * 2
         out[14, i] = 1 - max(block.left[i], 0.0)
