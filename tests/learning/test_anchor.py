@@ -87,6 +87,18 @@ def test_so_does_another_action_that_keeps_paying_more(promising, reward, count,
     assert dqn.anchor.disproved == disproved
 
 
+def test_a_disproved_file_no_longer_holds_the_weights_back():
+    weights = [{"w": np.float32([[3, 0], [-3, 0]]), "b": np.zeros(2, "f4")}]
+    backwards = Policy(ROOMS, (Dense(2),), weights, "values")
+    truth = steps([(0, 0, -1, 0, (1, 1), True), (1, 0, 1, 1, (1, 1), True)] * 100)
+
+    dqn = trained(DQN(origin=backwards, learning_rate=0.02), truth, 300)
+
+    # Decay towards the file would leave both values with the wrong sign.
+    values = [dqn.values(np.float32([room]))[0] for room in (0, 1)]
+    assert values == pytest.approx([-1, 1], abs=0.1)
+
+
 def test_what_made_up_a_shortfall_is_kept(promising):
     dqn = trained(DQN(origin=promising), stays(*[0] * 20), 5)
     learned = dqn.averaged.copy()

@@ -173,17 +173,20 @@ class DQN:
         self._descend(sample, states, targets, spread, rate, firmness)
         self.runs += 1
 
-        pull = rate * self.weight_decay * batches * self.epochs * min(SCARCE / len(replay), 1)
-        pull *= ANCHORING if self.origin else 1
-        decay = np.float32(min(pull, 0.5)) * (
-            self.online - (self.anchor.weights if self.anchor else 0)
-        )
-        decay[: self.net.first_trained] = decay[self.net.last_bias] = 0
-        self.online -= decay
+        if not (self.anchor and self.anchor.disproved):  # or it would undo what experience taught
+            self._decay(rate * batches * self.epochs * min(SCARCE / len(replay), 1))
         share = AVERAGING if self.origin else max(AVERAGING, 1 / self.runs)
         self.averaged += np.float32(share) * (self.online - self.averaged)
         if self.runs % 16 == 0:
             flush_tiny(self._flat)
+
+    def _decay(self, rate: float) -> None:
+        """Pull the weights towards 0, or towards the anchor."""
+        pull = rate * self.weight_decay * (ANCHORING if self.anchor else 1)
+        centre = self.anchor.weights if self.anchor else 0
+        decay = np.float32(min(pull, 0.5)) * (self.online - centre)
+        decay[: self.net.first_trained] = decay[self.net.last_bias] = 0
+        self.online -= decay
 
     def _possible(self, targets: np.ndarray, bonus: float) -> np.ndarray:
         """Keep targets within what the rewards seen could add up to, so none can run away."""
