@@ -84,9 +84,12 @@ def timeout(out):
 def _plain_ppo(level, gamma, cost, seed):
     with tempfile.TemporaryDirectory() as folder:
         run = pocketrl.train(
-            lambda num_envs: TimeoutCost(level, cost, num_envs), "ppo", seed=seed, out=folder,
+            lambda num_envs: TimeoutCost(level, cost, num_envs),
+            "ppo",
+            seed=seed,
+            out=folder,
             settings={**PLAIN_PPO, "gamma": gamma},
-        )  # fmt: skip
+        )
     return pocketrl.evaluate(level, run.policy, episodes=EPISODES, options=TIMED_OPTIONS)[0]
 
 

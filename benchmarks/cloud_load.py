@@ -19,8 +19,8 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from pocketrl.cloud.server import allow_many_connections
-from pocketrl.device.link import messages
 from pocketrl.learning import transition_dtype
+from pocketrl.protocol import messages
 from pocketrl.worlds.classic import maze
 from pocketrl.worlds.phone import notifications
 from tests.cloud.servers import in_process

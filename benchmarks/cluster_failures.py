@@ -33,9 +33,24 @@ def main():
         (home / "jobs.csv").write_text("\n".join(["n", *map(str, range(1, JOBS + 1))]))
         (home / "job.sh").write_text(SCRIPT)
         command = [
-            *POCKETRL, "dew", "run", "jobs.csv", "--out", "out", "--listen", SCHEDULER,
-            "--tls", bed.tls, "--silence", "3", "--", "sh", "job.sh", "{n}", home / "started",
-        ]  # fmt: skip
+            *POCKETRL,
+            "dew",
+            "run",
+            "jobs.csv",
+            "--out",
+            "out",
+            "--listen",
+            SCHEDULER,
+            "--tls",
+            bed.tls,
+            "--silence",
+            "3",
+            "--",
+            "sh",
+            "job.sh",
+            "{n}",
+            home / "started",
+        ]
         deadline = time.monotonic() + DEADLINE
 
         def after(count, event):

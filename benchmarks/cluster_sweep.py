@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from pocketrl import Policy
-from pocketrl.training.study import find_runs
+from pocketrl.training.runs.study import find_runs
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "sweep-grid.toml"
 
@@ -25,9 +25,11 @@ def sweep(file, out, workers):
     cores = sorted(os.sched_getaffinity(0))[:workers]
     began = time.perf_counter()
     subprocess.run(
-        [*command, "--cores", str(workers)], check=True, capture_output=True,
+        [*command, "--cores", str(workers)],
+        check=True,
+        capture_output=True,
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
-    )  # fmt: skip
+    )
     return time.perf_counter() - began
 
 

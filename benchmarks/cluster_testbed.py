@@ -101,8 +101,9 @@ class Testbed(ExitStack):
         process = self.start(
             ["unshare", "--net", sys.executable, __file__, name, self.tls, *map(str, spec)],
             env={**os.environ, **{key: str(value) for key, value in told.items()}},
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-        )  # fmt: skip
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
         process.stdout.readline()  # it has its namespace
         link, limit = f"link{number}", f"root tbf rate {spec.mbps}mbit burst 16kb latency 400ms"
         _do(
@@ -111,9 +112,12 @@ class Testbed(ExitStack):
             f"tc qdisc add dev {link} {limit}",
         )
         _do(
-            "ip link set lo up", f"ip addr add {NETWORK}.{number}/24 dev eth0",
-            "ip link set eth0 up", f"tc qdisc add dev eth0 {limit}", inside=process.pid,
-        )  # fmt: skip
+            "ip link set lo up",
+            f"ip addr add {NETWORK}.{number}/24 dev eth0",
+            "ip link set eth0 up",
+            f"tc qdisc add dev eth0 {limit}",
+            inside=process.pid,
+        )
         process.stdin.close()
         self.links.append(link)
         self.workers.append(process)

@@ -100,7 +100,7 @@ def update(folder, updates=2000, batch=64, hidden=(64, 64)):
     import stable_baselines3 as sb3
     import torch
 
-    from pocketrl.evaluation.spaces import describe
+    from pocketrl.envs.spaces import describe
     from pocketrl.learning import DQN, transition_dtype
 
     torch.set_num_threads(1)

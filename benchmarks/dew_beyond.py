@@ -21,14 +21,14 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from matplotlib.figure import Figure
+from pocketrl.worlds.dew.simulator_.models import paper_scenario
+from pocketrl.worlds.dew.simulator_.scenario import JOB, JobList
 
 import pocketrl
 from pocketrl.evaluation.episodes import CHECK_SEEDS
 from pocketrl.report.plots import BLUE, GREY, to_svg
 from pocketrl.worlds.dew import practice, variety
-from pocketrl.worlds.dew.models import paper_scenario
 from pocketrl.worlds.dew.published import HEURISTICS, JOB_FILE
-from pocketrl.worlds.dew.scenario import JOB, JobList
 
 WORLD, CHARGED = "pocketrl/dew-v0", "charged_turnaround_s"
 JOBS_FOR_A_SCORE = 20_000  # small scenarios play more episodes
@@ -45,9 +45,11 @@ def clusters(policy="pretrained", seed=variety.UNSEEN_SEED, count=variety.UNSEEN
     for scenario in variety.unseen(int(seed), int(count)):
         jobs = scenario.workload.count[0]
         scores = pocketrl.evaluate(
-            WORLD, [policy, "greedy", *HEURISTICS], episodes=-(-JOBS_FOR_A_SCORE // jobs),
+            WORLD,
+            [policy, "greedy", *HEURISTICS],
+            episodes=-(-JOBS_FOR_A_SCORE // jobs),
             options={"scenario": scenario},
-        )  # fmt: skip
+        )
         ours, greedy, *others = (score[CHARGED] for score in scores)
         ratios.append((ours / greedy, ours / min(others)))
         print(
@@ -115,9 +117,14 @@ def study(*algos):
     def measure(algo, scenario, seed):
         with tempfile.TemporaryDirectory() as out:
             run = pocketrl.train(
-                WORLD, algo, steps=STUDY_STEPS[algo], seed=seed, out=out, settings=settings,
+                WORLD,
+                algo,
+                steps=STUDY_STEPS[algo],
+                seed=seed,
+                out=out,
+                settings=settings,
                 options={"scenario": scenario},
-            )  # fmt: skip
+            )
         greedy = check_of_greedy({"scenario": scenario, **forecast}, seed)
         checks = [(row["steps"], row.get("check_return", np.nan)) for row in run.metrics]
         needed = [

@@ -15,15 +15,16 @@ from typing import NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from pocketrl.worlds.dew.simulator_.models import paper_scenario
 
 import pocketrl
-from pocketrl.worlds.dew import outlook, practice
-from pocketrl.worlds.dew.models import paper_scenario
+from pocketrl.worlds.dew import practice
+from pocketrl.worlds.dew.scheduling import features
 
 WORLD, CHARGED = "pocketrl/dew-v0", "charged_turnaround_s"
 SETTINGS = {
     "envs": 144, "noise": 0.08, "learning_rate": 0.025, "gap_power": 0.6, "weight_decay": 0.02,
-    "terms": len(outlook.TERMS), "hidden": [32],
+    "terms": len(features.TERMS), "hidden": [32],
     "checks": 1, "check_episodes": 2, "report_episodes": 2,
 }  # fmt: skip
 FIRST_STEPS, FIRST_OPTIONS = 300_000_000, {"sample": 64, "varied": 0.97}
@@ -89,9 +90,14 @@ def harden(policy, phase, folder):
         repeats = rng.choice(len(hard), count, p=np.divide(weights, sum(weights)))
         options = {"scenario": fresh + [hard[k] for k in repeats]}
         policy = train(
-            folder / str(number), policy, world=WORLD, steps=phase.steps, seed=number,
-            options=options, settings={**SETTINGS, **LATER},
-        )  # fmt: skip
+            folder / str(number),
+            policy,
+            world=WORLD,
+            steps=phase.steps,
+            seed=number,
+            options=options,
+            settings={**SETTINGS, **LATER},
+        )
 
 
 def polish(policy, out):

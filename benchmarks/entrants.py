@@ -106,12 +106,12 @@ def pocketrl_solve(task, seed, cap, launched):
 
 
 def pocketrl_speed(task, seed):
-    from pocketrl.evaluation.source import Source
+    from pocketrl.envs.factory import EnvFactory
 
     algo, changes = "dqn" if "dqn" in task else "ppo", dict(SPEED[task][0])
-    source = Source("cartpole")
+    source = EnvFactory("cartpole")
     if task == "pixels":
-        source = Source("zombie-1", {"obs_type": "grayscale"})
+        source = EnvFactory("zombie-1", {"obs_type": "grayscale"})
         changes.update(stack=4, hidden=[128], activation="relu")
     return pocketrl_rate(source, algo, changes, seed)
 
@@ -119,8 +119,8 @@ def pocketrl_speed(task, seed):
 def pocketrl_rate(source, algo, changes, seed):
     from threadpoolctl import threadpool_limits
 
-    from pocketrl.training.plan import Plan
-    from pocketrl.training.session import Session
+    from pocketrl.training.runs.plan import Plan
+    from pocketrl.training.runs.session import Session
     from pocketrl.training.settings import build_settings
 
     settings = build_settings(algo, {**changes, "normalize": False})

@@ -62,9 +62,12 @@ def launch(*arguments):
 def check(name):
     files = [f"tests/gpu/{file}" for file in CHECKS[name][1:]]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-rP", "--tb=short", *files], cwd=ROOT,
-        env={**os.environ, "POCKETRL_FULL_SWEEP": "1"}, capture_output=True, text=True,
-    )  # fmt: skip
+        [sys.executable, "-m", "pytest", "-q", "-rP", "--tb=short", *files],
+        cwd=ROOT,
+        env={**os.environ, "POCKETRL_FULL_SWEEP": "1"},
+        capture_output=True,
+        text=True,
+    )
     counts = [line for line in done.stdout.splitlines() if " passed" in line]
     if done.returncode or not counts:
         return {"failed": (done.stdout + done.stderr)[-4000:]}

@@ -51,18 +51,18 @@ def stepping(envs, action_sets):
 
 
 def pocketrl_speed(task):
-    from pocketrl.evaluation.source import Source
+    from pocketrl.envs.factory import EnvFactory
 
     if task == "features":
-        return pocketrl_rate(Source("cartpole"), "ppo", {**FEATURES, "device": "gpu"}, 0)
+        return pocketrl_rate(EnvFactory("cartpole"), "ppo", {**FEATURES, "device": "gpu"}, 0)
     changes = {**PIXELS, "device": "gpu", "stack": 4, "network": "nature"}
-    return pocketrl_rate(Source("zombie-1", {"obs_type": "grayscale"}), "ppo", changes, 0)
+    return pocketrl_rate(EnvFactory("zombie-1", {"obs_type": "grayscale"}), "ppo", changes, 0)
 
 
 def auto_times(view):
     """Return the seconds of a default run on each device, and which of them `auto` takes."""
     import pocketrl
-    from pocketrl.evaluation.source import Source
+    from pocketrl.envs.factory import EnvFactory
     from pocketrl.training.gpu.choosing import faster_device
     from pocketrl.training.settings import choose_settings
 
@@ -74,7 +74,7 @@ def auto_times(view):
             start = time.perf_counter()
             pocketrl.train(level, options=options, settings={"device": device}, out=out, **limits)
             times[device] = time.perf_counter() - start
-    source = Source(level, options)
+    source = EnvFactory(level, options)
     return {**times, "chose": faster_device(source, *choose_settings(source, None, {}))}
 
 

@@ -74,9 +74,12 @@ class Install:
     def background(self, line):
         """Keep a server running, and yield its address."""
         with subprocess.Popen(
-            [self.pocketrl, *line.split()], stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-            encoding="utf-8", **self.options,
-        ) as process:  # fmt: skip
+            [self.pocketrl, *line.split()],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            **self.options,
+        ) as process:
             try:
                 first = process.stdout.readline()
                 found = re.search(r"\w+://127\.0\.0\.1:\d+", first)

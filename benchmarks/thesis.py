@@ -80,11 +80,14 @@ def measure(level, seed, arguments, folder):
             for options in ({}, STICKY)
         )
         figures = {
-            "return": plain["return"], "wins": plain["win_rate"],
-            "sticky_return": sticky["return"], "sticky_wins": sticky["win_rate"],
+            "return": plain["return"],
+            "wins": plain["win_rate"],
+            "sticky_return": sticky["return"],
+            "sticky_wins": sticky["win_rate"],
             "steps": json.loads((folder / "results.json").read_text())["steps"],
-            "seconds": seconds, "cpu_seconds": sum(after[2:4]) - sum(before[2:4]),
-        }  # fmt: skip
+            "seconds": seconds,
+            "cpu_seconds": sum(after[2:4]) - sum(before[2:4]),
+        }
         (partial := record.with_suffix(".partial")).write_text(json.dumps(figures))
         partial.replace(record)
         print(level, seed, {k: round(v, 3) for k, v in figures.items()}, file=sys.stderr)
@@ -123,12 +126,19 @@ def print_table(runs):
     ours = ["Plain return", "Plain wins, %", "Sticky return", "Sticky wins, %"]
     rows = [["Level", *RIVALS, *ours, "Steps, millions", "Seconds", "CPU seconds"]]
     for k, level in enumerate(runs):
-        rows.append([
-            level, *(f"{score:.2f}" for score in THESIS[level]), spread(column("return")[k], 3),
-            spread(column("wins")[k], 1, 100), Estimate.of(column("sticky_return")[k]).text(1, 3),
-            spread(column("sticky_wins")[k], 1, 100), f"{np.median(column('steps')[k]) / 1e6:.2f}",
-            spread(column("seconds")[k], 0), spread(column("cpu_seconds")[k], 0),
-        ])  # fmt: skip
+        rows.append(
+            [
+                level,
+                *(f"{score:.2f}" for score in THESIS[level]),
+                spread(column("return")[k], 3),
+                spread(column("wins")[k], 1, 100),
+                Estimate.of(column("sticky_return")[k]).text(1, 3),
+                spread(column("sticky_wins")[k], 1, 100),
+                f"{np.median(column('steps')[k]) / 1e6:.2f}",
+                spread(column("seconds")[k], 0),
+                spread(column("cpu_seconds")[k], 0),
+            ]
+        )
     theirs = trim_mean([THESIS[level] for level in runs], 0.25)
     plain, sticky = (interquartile_mean(column(name)) for name in ("return", "sticky_return"))
     rows.append(["Interquartile mean", *(f"{v:.2f}" for v in theirs), plain, "", sticky, *[""] * 4])

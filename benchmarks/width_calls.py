@@ -77,9 +77,14 @@ def _fan(now=(0.0,), **options):
     celsius = Sensor("celsius", low=10, high=40)
     warm = celsius.derive("warm", lambda degrees: degrees > 25, categories=2)
     return Agent(
-        "fan", sensors=[celsius, warm, sensors.hour], actions={"off": int, "on": int}, seed=0,
-        clock=lambda: 1e9 + now[0], train_on_battery=True, **options,
-    )  # fmt: skip
+        "fan",
+        sensors=[celsius, warm, sensors.hour],
+        actions={"off": int, "on": int},
+        seed=0,
+        clock=lambda: 1e9 + now[0],
+        train_on_battery=True,
+        **options,
+    )
 
 
 def store(decisions):
@@ -195,7 +200,7 @@ def serving(steps):
 def offline(steps):
     """The link is declared down before any thread starts, so nothing is sent."""
     from pocketrl.device.link import Cloud
-    from pocketrl.device.link.messages import TOKEN_PREFIX
+    from pocketrl.protocol.messages import TOKEN_PREFIX
 
     cloud = Cloud("http://127.0.0.1:8750", f"{TOKEN_PREFIX}_shared_{'0' * 48}")
     client = _client(cloud, background=False)

@@ -42,12 +42,20 @@ def draw(state, level, canvas):
 
 def make(columns=10):  # each keyword is an option: --option columns=20
     return World(
-        name="catch", state=STATE, level=np.array((columns,), LEVEL),
+        name="catch",
+        state=STATE,
+        level=np.array((columns,), LEVEL),
         fields=(Field("offset", low=-1, high=1), Field("depth", low=0, high=1)),
-        actions=("wait", "left", "right"), keys={(): 0, ("left",): 1, ("right",): 2},
-        reset=reset, step=step, observe=observe, draw=draw,
-        winnable=True, view=(SIDE, SIDE), fps=6,
-    )  # fmt: skip
+        actions=("wait", "left", "right"),
+        keys={(): 0, ("left",): 1, ("right",): 2},
+        reset=reset,
+        step=step,
+        observe=observe,
+        draw=draw,
+        winnable=True,
+        view=(SIDE, SIDE),
+        fps=6,
+    )
 
 
 register("Catch-v0", make)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pocketrl.api import evaluate, train
+    from pocketrl.base.errors import PocketError
     from pocketrl.policy import Policy
-    from pocketrl.policy.errors import PocketError
     from pocketrl.simulate import simulate
 
 __version__ = "0.1.0"

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from pocketrl.base.checks import count, number
 from pocketrl.device import Agent, Sensor
 from pocketrl.device.matching import match_actions, names_nothing, spans
 from pocketrl.device.sensor import ClockSensor
-from pocketrl.evaluation.source import Source, WorldLike
-from pocketrl.evaluation.stream import Stream
+from pocketrl.envs.batched import BatchedEnv
+from pocketrl.envs.factory import EnvFactory, WorldLike
 from pocketrl.policy import Interface, PocketError
-from pocketrl.policy.checks import count, number
 
 DAY = 86_400
 DAYS = 30
@@ -65,14 +65,14 @@ def simulate(
     number("observe_every", observe_every, 1e-3)
     number("train_every", train_every, 1e-3)
     if isinstance(world, gymnasium.Env):
-        source = Source(lambda: _Borrowed(world))
+        source = EnvFactory(lambda: _Borrowed(world))
     else:
-        source = Source(world, options)
+        source = EnvFactory(world, options)
     interface = source.interface
     if interface.inputs.kind != "vector" or interface.actions.kind != "discrete":
         raise PocketError(f"An agent reads values and chooses one action, unlike {interface}.")
     readings = _readings(agent, interface, source.name)
-    names = agent.conduct.names
+    names = agent.app.names
     actions = match_actions(names, interface, source.name)
     # A world that tells the time plays one day in each episode, however early that ends.
     daily = source.compiled and "hour" in spans(interface.inputs.fields)
@@ -82,7 +82,7 @@ def simulate(
     decisions = 0
     with closing(source.open(1, restart=True)) as envs, agent.simulated(lambda: now, learn=learn):
         now = start = _begin(agent, learn)
-        stream, train_at = Stream(envs, interface), now + train_every
+        stream, train_at = BatchedEnv(envs, interface), now + train_every
         stream.reset([count("seed", seed, 2**63 - 1, low=0)])
         end = _later(start, span) if span < math.inf else span
         while len(returns) < limit and now < end:
@@ -92,7 +92,7 @@ def simulate(
             if filler is not None:
                 raise PocketError("Give simulate one Gymnasium Env, not a VectorEnv.")
             now, decisions = now + observe_every, decisions + 1
-            if not agent.conduct.rewards:
+            if not agent.app.rewards:
                 agent.reward(decision.id, float(rewards[0]))
             if ended:
                 agent.end_episode(readings(ended.observations[0]), cut_off=not ended.terminated[0])

@@ -47,9 +47,13 @@ def folder(tmp_path_factory):
 
 def test_train_writes_a_whole_folder(folder):
     assert sorted(path.name for path in (folder / "runs" / "Mine-v0").iterdir()) == [
-        "checkpoint.npz", "metrics.csv", "policy.npz", "report.html", "results.json",
+        "checkpoint.npz",
+        "metrics.csv",
+        "policy.npz",
+        "report.html",
+        "results.json",
         "settings.json",
-    ]  # fmt: skip
+    ]
 
 
 def test_json_is_all_that_eval_prints_and_keeps_the_order(folder):
@@ -118,9 +122,15 @@ def test_eval_replaces_its_own_table_of_jobs_and_no_other(tmp_path):
 def test_values_are_read_as_people_type_them():
     pairs = ["a=3", "b=.5", "c=1e-3", "d=True", "e=64,64", "f=relu", "g={x=1}", "h-i=C:\\d, e.csv"]
     assert parse_pairs(pairs) == {
-        "a": 3, "b": 0.5, "c": 0.001, "d": True, "e": [64, 64], "f": "relu", "g": {"x": 1},
+        "a": 3,
+        "b": 0.5,
+        "c": 0.001,
+        "d": True,
+        "e": [64, 64],
+        "f": "relu",
+        "g": {"x": 1},
         "h_i": "C:\\d, e.csv",
-    }  # fmt: skip
+    }
 
 
 @settings(max_examples=200, derandomize=True)

@@ -201,7 +201,7 @@ def test_the_link_needs_only_numpy_and_loads_only_when_asked():
     script = (
         "import sys, numpy.random; before = set(sys.modules); import pocketrl.device\n"
         "assert not {'ssl', 'pocketrl.device.link'} & set(sys.modules)\n"
-        "import pocketrl.device.link, pocketrl.device.link.assist\n"
+        "import pocketrl.device.link, pocketrl.device.link.agent_sync\n"
         "roots = {name.partition('.')[0] for name in set(sys.modules) - before}\n"
         "assert roots - sys.stdlib_module_names <= {'pocketrl', 'numpy'}, roots"
     )

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pocketrl import PocketError
-from pocketrl.device.link import messages
 from pocketrl.device.link.usefulness import most_useful
 from pocketrl.learning import transition_dtype
 from pocketrl.policy import Actions, Field, Inputs, Interface
+from pocketrl.protocol import messages
 
 INTERFACE = Interface(Inputs((Field("cell", categories=6),)), Actions(names=("a", "b")))
 CELL = st.integers(0, 5).map(lambda cell: [cell])

@@ -15,7 +15,7 @@ import sqlalchemy as sql
 from pocketrl import PocketError
 from pocketrl.cloud import planning
 from pocketrl.cloud.database import batches
-from pocketrl.device.link import messages
+from pocketrl.protocol import messages
 from tests.browser import rendered
 from tests.cloud.servers import eventually, in_thread
 

@@ -11,7 +11,7 @@ import pytest
 from pocketrl import PocketError
 from pocketrl.cluster import files
 from pocketrl.cluster.commands import STDOUT, run_command
-from pocketrl.cluster.shelf import Shelf
+from pocketrl.cluster.result_store import ResultStore
 from pocketrl.cluster.tasks import REPORT_FILE, read_report
 from tests.cluster.helpers import POCKETRL, free_address, running
 
@@ -40,10 +40,10 @@ def test_no_wait_for_a_result_is_too_long_for_ctrl_c(tmp_path, monkeypatch):
             return super().get(timeout=0)
 
     waits, job = [], Future()
-    monkeypatch.setattr("pocketrl.cluster.shelf.SimpleQueue", Slow)
-    with Shelf(tmp_path) as shelf:
-        shelf.expect("label", job)
-        assert shelf.take() == ("label", job) and len(waits) == 2 and max(waits) <= 1
+    monkeypatch.setattr("pocketrl.cluster.result_store.SimpleQueue", Slow)
+    with ResultStore(tmp_path) as store:
+        store.expect("label", job)
+        assert store.take() == ("label", job) and len(waits) == 2 and max(waits) <= 1
 
 
 def test_a_report_that_is_being_replaced_is_read_a_moment_later(monkeypatch):

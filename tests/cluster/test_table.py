@@ -10,7 +10,7 @@ from pocketrl import PocketError
 from pocketrl.cluster import files
 from pocketrl.cluster.batch import Batch
 from pocketrl.cluster.commands import run_command
-from pocketrl.cluster.shelf import Shelf
+from pocketrl.cluster.result_store import ResultStore
 from pocketrl.cluster.table import read_commands
 
 
@@ -111,16 +111,16 @@ def test_files_that_the_command_names_are_sent_with_those_that_send_names():
 
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "{outside}", "", "."])
 def test_nothing_is_written_outside_the_output_folder(tmp_path, name):
-    with Shelf(Path("out")) as shelf, pytest.raises(PocketError, match="leads out"):
-        shelf.put("1", {name.format(outside=tmp_path / "x"): files.File(b"")})
+    with ResultStore(Path("out")) as store, pytest.raises(PocketError, match="leads out"):
+        store.put("1", {name.format(outside=tmp_path / "x"): files.File(b"")})
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] in ([], [".lock"])
 
 
 def test_an_output_folder_has_one_writer_and_no_strangers():
-    with Shelf(Path("out")), pytest.raises(PocketError, match="Another run"):
-        Shelf(Path("out"))
+    with ResultStore(Path("out")), pytest.raises(PocketError, match="Another run"):
+        ResultStore(Path("out"))
     with pytest.raises(PocketError, match="holds other files"):
-        Shelf(Path())
+        ResultStore(Path())
 
 
 def test_a_command_returns_what_it_made_or_changed_but_no_links():
@@ -128,8 +128,11 @@ def test_a_command_returns_what_it_made_or_changed_but_no_links():
     script += "; os.symlink('a', 'e')"
     outcome = run_command([sys.executable, "-c", script], dict.fromkeys("ab", files.File(b"1")), 60)
     assert {name: file.data for name, file in outcome.files.items()} == {
-        "files/b": b"1!", "files/d/c": b"", "stdout.txt": b"", "stderr.txt": b"",
-    }  # fmt: skip
+        "files/b": b"1!",
+        "files/d/c": b"",
+        "stdout.txt": b"",
+        "stderr.txt": b"",
+    }
 
 
 def test_a_command_that_hangs_or_does_not_exist():

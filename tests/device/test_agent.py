@@ -184,14 +184,14 @@ def test_a_users_learner_sees_each_step_once(make):
         for _ in range(10):
             agent.reward(agent.decide(celsius=20), 2)
         agent.train()
-    assert agent.brain.learner.totals.tolist() == [0, 2 * 29]
+    assert agent.learner_state.learner.totals.tolist() == [0, 2 * 29]
 
 
 def test_run_keeps_going_through_a_faulty_sensor(make, caplog):
     readings, acted = iter([20, float("nan"), *[30] * 10_000]), []
 
     def act():
-        acted.append(agent.brain.learner.seen)
+        acted.append(agent.learner_state.learner.seen)
         if acted[-1]:
             agent.stop()
 
@@ -224,7 +224,7 @@ def test_threads_may_decide_and_reward_while_it_trains(make):
         ({"learner": "dqm"}, "Did you mean 'dqn'"),
         ({"learner": object()}, "not a learner"),
         ({"learning_rat": 0.1}, "Did you mean 'learning_rate'"),
-        ({"gamma": 2}, "gamma must be from 0 to 1"),
+        ({"gamma": 2}, "gamma must be a number from 0 to 1"),
         ({"epsilon": {100: 0.5}}, "step 0"),
         ({"mode": "train"}, "Did you mean 'training'"),
         ({"name": "../fan"}, "cannot name an agent"),

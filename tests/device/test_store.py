@@ -48,7 +48,7 @@ def test_a_full_disk_is_named_and_loses_nothing(make):
         agent.train()
     agent.store.execute("PRAGMA max_page_count = 100000")
     assert agent.decide(celsius=20).id == acknowledged[-1] + 1
-    assert agent.train().learned == agent.brain.learner.seen == len(experience(agent))
+    assert agent.train().learned == agent.learner_state.learner.seen == len(experience(agent))
 
 
 def test_a_second_process_is_refused_but_may_look(make):

@@ -8,7 +8,7 @@ import pytest
 
 import pocketrl
 from pocketrl.api.playing import Showing
-from pocketrl.evaluation import source
+from pocketrl.envs import factory
 
 
 class Blind(gymnasium.Env):
@@ -69,11 +69,11 @@ def test_windows_coarse_cpu_clock_tells_work_from_waiting(share, processes, monk
     clocks.perf_counter = perf_counter
     clocks.thread_time = lambda: clocks.now * share // tick * tick
     for name, value in {"time": clocks, "CPU_TICK": tick, "PROBE_SECONDS": 0.2}.items():
-        monkeypatch.setattr(source, name, value)
+        monkeypatch.setattr(factory, name, value)
     monkeypatch.setenv("POCKETRL_THREADS", "2")
-    assert source.Source(lambda: gymnasium.make("CartPole-v1"))._processes(32) == pytest.approx(
-        processes, rel=0.15
-    )
+    assert factory.EnvFactory(lambda: gymnasium.make("CartPole-v1"))._processes(
+        32
+    ) == pytest.approx(processes, rel=0.15)
 
 
 @pytest.mark.parametrize("options", [{"map_name": "9x9"}, {"max_episode_steps": "x"}, {"no": 1}])

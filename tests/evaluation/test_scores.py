@@ -10,9 +10,9 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 from pocketrl import PocketError, evaluate
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.episodes import OUTSIDE_CAP, step_cap
 from pocketrl.evaluation.intervals import Estimate
-from pocketrl.evaluation.source import Source
 from pocketrl.worlds import register
 from pocketrl.worlds.classic import cartpole
 from tests.toys import Echo, Forbidden, Toy
@@ -67,8 +67,8 @@ def test_an_endless_episode_is_capped_and_says_so():
 
 
 def test_an_id_whose_time_limit_is_lifted_counts_as_endless():
-    assert step_cap(Source("Pendulum-v1")) == np.inf
-    assert step_cap(Source("Pendulum-v1", {"max_episode_steps": -1})) == OUTSIDE_CAP
+    assert step_cap(EnvFactory("Pendulum-v1")) == np.inf
+    assert step_cap(EnvFactory("Pendulum-v1", {"max_episode_steps": -1})) == OUTSIDE_CAP
 
 
 def test_the_baselines_switch_actions_as_often_as_they_should():

@@ -30,9 +30,12 @@ def fuzz(examples):
     """Return settings: seeded and quick or, with the profile `long`, random and longer."""
     long = settings.default is settings.get_profile("long")
     return settings(
-        max_examples=examples * (LONGER if long else 1), derandomize=not long, database=None,
-        deadline=None, suppress_health_check=list(HealthCheck),
-    )  # fmt: skip
+        max_examples=examples * (LONGER if long else 1),
+        derandomize=not long,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
 
 
 @contextmanager

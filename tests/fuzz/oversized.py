@@ -27,8 +27,8 @@ from pocketrl.device.link.transport import Transport
 from pocketrl.policy import Actions, Field, Inputs, Interface
 from pocketrl.policy.layers import Conv, Dense, Flatten
 from pocketrl.sweep.spec import read_spec
-from pocketrl.training.folder import Folder
-from pocketrl.worlds.dew.read_csv import read_jobs
+from pocketrl.training.runs.folder import Folder
+from pocketrl.worlds.dew.formats.read_csv import read_jobs
 from pocketrl.worlds.dew.world import load
 from tests.cloud.servers import in_thread
 

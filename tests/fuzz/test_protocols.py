@@ -19,9 +19,10 @@ from pocketrl.cloud import history
 from pocketrl.cloud.database import batches, fleets
 from pocketrl.cloud.models import Batch
 from pocketrl.device import Agent, Sensor
-from pocketrl.device.link import Client, Cloud, messages
+from pocketrl.device.link import Client, Cloud
 from pocketrl.device.link.transport import Http, Reply
-from pocketrl.worlds.dew import wire
+from pocketrl.protocol import messages
+from pocketrl.worlds.dew.formats import wire
 from pocketrl.worlds.dew.server import Server
 from tests.cloud.servers import in_thread
 from tests.fuzz.damage import WORDS, damaged_bytes, damaged_json, damaged_tree, fuzz, may_refuse
@@ -160,9 +161,16 @@ def open_device(kind, cloud):
         return Client(cloud, states=3, actions=2, store=":memory:", background=False, seed=0)
     sensors, options = [Sensor("x", low=0, high=3)], {"hidden": (4,)} if kind == "dqn" else {}
     return Agent(
-        "fan", sensors=sensors, actions=["off", "on"], store=":memory:", learner=kind, cloud=cloud,
-        train_on_battery=True, seed=0, **options,
-    )  # fmt: skip
+        "fan",
+        sensors=sensors,
+        actions=["off", "on"],
+        store=":memory:",
+        learner=kind,
+        cloud=cloud,
+        train_on_battery=True,
+        seed=0,
+        **options,
+    )
 
 
 def live(device):

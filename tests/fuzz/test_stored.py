@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from pocketrl import Policy
 from pocketrl.api import report_runs
+from pocketrl.base.archive import write_archive
 from pocketrl.cluster.batch import Batch
 from pocketrl.cluster.table import read_commands
-from pocketrl.policy.archive import write_archive
-from pocketrl.training.folder import Folder
-from pocketrl.training.study import find_runs, group_runs
+from pocketrl.training.runs.folder import Folder
+from pocketrl.training.runs.study import find_runs, group_runs
 from tests.fuzz.damage import (
     damaged_bytes,
     damaged_json,

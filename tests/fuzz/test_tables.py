@@ -12,7 +12,7 @@ from pocketrl import sweep
 from pocketrl.cluster.table import read_commands
 from pocketrl.sweep.search import Study
 from pocketrl.sweep.spec import read_spec
-from pocketrl.worlds.dew.read_csv import read_jobs
+from pocketrl.worlds.dew.formats.read_csv import read_jobs
 from tests.fuzz.damage import damaged_text, fuzz, may_refuse
 
 TABLE = Path("jobs.csv")

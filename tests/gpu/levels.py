@@ -19,9 +19,15 @@ COPIES, STEPS = 16, 300
 
 def make(name, obs_type, **options):
     envs = gymnasium.make_vec(
-        f"pocketrl/{name}-v0", COPIES, obs_type=obs_type, frameskip=4, time_limit=800,
-        repeat_action_probability=0.25, autoreset_mode="SameStep", **options,
-    )  # fmt: skip
+        f"pocketrl/{name}-v0",
+        COPIES,
+        obs_type=obs_type,
+        frameskip=4,
+        time_limit=800,
+        repeat_action_probability=0.25,
+        autoreset_mode="SameStep",
+        **options,
+    )
     envs.reset(seed=0)
     return envs
 

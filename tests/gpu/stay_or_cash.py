@@ -40,10 +40,18 @@ def make(noise=0.0):
     """At gamma 0.9, staying is worth 10, but only to one who looks past the cut-off."""
     dtype = np.dtype([("noise", "f8")])
     return World(
-        name="stay", state=dtype, level=np.array((noise,), dtype), fields=(Field("noise"),),
-        actions=("stay", "cash", "cheat", "lose"), reset=reset, step=step, observe=observe,
-        legal=legal, time_limit=2, winnable=True,
-    )  # fmt: skip
+        name="stay",
+        state=dtype,
+        level=np.array((noise,), dtype),
+        fields=(Field("noise"),),
+        actions=("stay", "cash", "cheat", "lose"),
+        reset=reset,
+        step=step,
+        observe=observe,
+        legal=legal,
+        time_limit=2,
+        winnable=True,
+    )
 
 
 register(NAME, make)

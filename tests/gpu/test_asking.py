@@ -9,7 +9,7 @@ import pytest
 
 import pocketrl
 from pocketrl import PocketError
-from pocketrl.evaluation.source import Source
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.training.gpu.choosing import faster_device
 from pocketrl.training.gpu.sizing import scaled
 from pocketrl.training.settings import choose_settings
@@ -18,12 +18,12 @@ PIXELS = {"obs_type": "grayscale"}
 
 
 def sized(world, algo, options=None, **changes):
-    source = Source(world, options)
+    source = EnvFactory(world, options)
     return scaled(source, algo, choose_settings(source, algo, changes)[1], changes)
 
 
 def chosen(world, algo, options=None, **changes):
-    source = Source(world, options)
+    source = EnvFactory(world, options)
     return faster_device(source, *choose_settings(source, algo, changes))
 
 
@@ -43,7 +43,7 @@ def test_another_device_is_refused():
 
 def test_nothing_of_cuda_is_imported_unasked():
     program = (
-        "import sys, gymnasium, pocketrl.api, pocketrl.training.session, pocketrl.training.dqn\n"
+        "import sys, gymnasium, pocketrl.api, pocketrl.training.runs.session\n"
         "gymnasium.make_vec('pocketrl/corridor-v0', 2).reset()\n"
         "print([m for m in sys.modules if m.startswith(('cuda', 'numba.cuda', 'numba_cuda'))"
         " or m.startswith('pocketrl') and '.gpu' in m])"

@@ -64,10 +64,15 @@ def test_a_pupil_learns_and_resumes_as_on_the_cpu(train, tmp_path):
 
     def distil(device, out, **keywords):
         return pocketrl.train(
-            WORLD, "distill", steps=1500, start_from=teacher, options={"obs_size": 20},
+            WORLD,
+            "distill",
+            steps=1500,
+            start_from=teacher,
+            options={"obs_size": 20},
             settings={**PUPIL, "device": device, "checks": 1, "stop_wins": 0, "updates": 2},
-            out=tmp_path / out, **keywords,
-        )  # fmt: skip
+            out=tmp_path / out,
+            **keywords,
+        )
 
     assert distil("gpu", "cut", callback=lambda progress: False).steps < 1500
     assert_same_learning(distil("cpu", "whole"), distil("gpu", "cut", resume=True))

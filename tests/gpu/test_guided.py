@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from pocketrl.evaluation.source import Source
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.training.actor_critic import ActorCritic
-from pocketrl.training.backward import SPARE_STEPS
 from pocketrl.training.es import EvolutionStrategies
+from pocketrl.training.explore.backward import SPARE_STEPS
 from pocketrl.training.gpu.actor_critic import ResidentActorCritic
 from pocketrl.training.gpu.es import ResidentES
 from pocketrl.training.settings import build_settings
@@ -21,10 +21,10 @@ pytestmark = pytest.mark.usefixtures("any_card")
 
 
 def begun(kind, world, algo="ppo", options=None, **values):
-    source = Source(world, options)
+    source = EnvFactory(world, options)
     trainer = kind(Task(source, source.interface, build_settings(algo, values), seed=0))
     trainer.begin()
-    while trainer.guide.search:
+    while trainer.curriculum.search:
         trainer.work(0.0)
     return trainer
 
@@ -57,29 +57,29 @@ def test_the_bonus_and_its_counts_equal_the_cpus(world):
 @pytest.mark.parametrize("skilled", [True, False])
 def test_starts_move_back_only_with_success(skilled):
     trainer = begun(ResidentActorCritic, WORLD, envs=64, stack=2, search=100_000)
-    step, first = stepper(trainer), trainer.guide.starts.front
+    step, first = stepper(trainer), trainer.curriculum.starts.front
     for _ in range(100):
         before, now = np.asarray(trainer.live.observations)[..., 0].astype(int).T
         assert (before == np.maximum(now - 1, 0)).all()  # restored stacks hold the route's past
         step((CODE[now] + (not skilled)) % 3)
-    assert first > 0 and trainer.guide.starts.front == (0 if skilled else first)
+    assert first > 0 and trainer.curriculum.starts.front == (0 if skilled else first)
     generators = np.asarray(trainer.live.copies)[:, :8]
     assert len(np.unique(generators, axis=0)) == 64  # though many began at the same step
 
 
 def test_a_great_many_failures_do_not_add_up_to_a_pass():
     trainer = begun(ResidentActorCritic, WORLD, envs=4096, search=100_000)
-    step, first = stepper(trainer), trainer.guide.starts.front
+    step, first = stepper(trainer), trainer.curriculum.starts.front
     for _ in range(30):  # one copy in 20 knows the code
         now = np.asarray(trainer.live.observations)[:, 0].astype(int)
         step((CODE[now] + (np.arange(4096) % 20 > 0)) % 3)
-    assert trainer.guide.starts.front == first
+    assert trainer.curriculum.starts.front == first
 
 
 def test_dawdling_is_cut_off_and_shows_where_it_stood():
     options = {"frameskip": 4}
     trainer = begun(ResidentActorCritic, "platformer-3", options=options, envs=8, search=300_000)
-    starts = trainer.guide.starts
+    starts = trainer.curriculum.starts
     starts.route = starts.route._replace(snapshots=starts.route.snapshots[[0] * starts.length])
     starts.begin()
     trainer.send()

@@ -7,7 +7,7 @@ import pytest
 
 import pocketrl
 from pocketrl import PocketError
-from pocketrl.evaluation.source import Source
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.policy.layers import Conv
 from pocketrl.training.dqn import DQN
 from pocketrl.training.gpu.convolution import NativeConv
@@ -64,7 +64,7 @@ def test_a_native_convolution_equals_the_matrix_product(kernel, stride):
 
 
 def test_steps_stacks_pay_and_replay_equal_those_of_the_cpu():
-    source = Source(NAME, {"noise": 1.0, "time_limit": 5})
+    source = EnvFactory(NAME, {"noise": 1.0, "time_limit": 5})
     values = {"envs": 5, "stack": 3, "replay": 100, "free_losses": True, "reward_power": 0.5}
     task = Task(source, source.interface, build_settings("dqn", values), seed=0)
     host, resident = DQN(task), ResidentDQN(task)
@@ -114,6 +114,6 @@ def test_a_run_resumes_exactly_and_moves_between_devices(train, algo):
 
 
 def test_a_reading_that_is_not_finite_stops_the_run(train, monkeypatch):
-    monkeypatch.setattr("pocketrl.evaluation.stream.Stream._frames", lambda self, raw: raw)
+    monkeypatch.setattr("pocketrl.envs.batched.BatchedEnv._frames", lambda self, raw: raw)
     with pytest.raises(PocketError, match="NaN or infinite"), np.errstate(invalid="ignore"):
         train(NAME, settings={**GPU, "normalize": False}, options={"noise": np.inf})

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import pocketrl.worlds  # noqa: F401
 from pocketrl.learning.dyna import Dyna
-from pocketrl.learning.scouting import Scout
+from pocketrl.learning.frontier import FrontierExplorer
 from pocketrl.policy import Actions, Field, Inputs, Interface
 
 STATES, GAMMA = 5, 0.8
@@ -92,7 +92,7 @@ def test_a_saved_learner_plans_on_as_before():
 def test_slippery_and_changing_mazes_are_learned(planner, options, most):
     env, rng = gymnasium.make("pocketrl/maze-v0", **options).unwrapped, random.Random(0)
     dyna, lengths = Dyna(env.interface, planner=planner, gamma=0.95), []
-    scout = Scout(dyna, rng)
+    scout = FrontierExplorer(dyna, rng)
     for episode in range(50):
         cell, over = tuple(env.reset(seed=None if episode else 0)[0].tolist()), False
         while not over:

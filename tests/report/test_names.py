@@ -57,8 +57,10 @@ def shown(page):
 
 
 def test_devices_jobs_and_the_scenario_itself():
-    devices = (f"[[devices]]\nname = '{name}'\nmodel = '{model}'\n" for name, model in
-               ((NAME, "lg-l9"), (HIDDEN, "acer-a100")))  # fmt: skip
+    devices = (
+        f"[[devices]]\nname = '{name}'\nmodel = '{model}'\n"
+        for name, model in ((NAME, "lg-l9"), (HIDDEN, "acer-a100"))
+    )
     Path("[red]x.toml").write_text("".join(devices) + "[jobs]\nfile = 'jobs.csv'", "utf-8")
     Path("jobs.csv").write_text(
         "id,arrival_s,ops,input_bytes,output_bytes\n@job,0,1e9,1,1\n+job,1,1e9,1,1", "utf-8"

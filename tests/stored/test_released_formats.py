@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 import pocketrl
 from pocketrl import sweep
 from pocketrl.api import dew_tables, report_runs
+from pocketrl.base.archive import write_archive
 from pocketrl.cli import app
 from pocketrl.cloud.database import Database
 from pocketrl.device import Agent, Sensor
 from pocketrl.device.link import Client
-from pocketrl.policy.archive import write_archive
 
 
 @pytest.fixture

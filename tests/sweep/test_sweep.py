@@ -95,8 +95,12 @@ def test_a_grid_is_every_combination(tmp_path):
     found = spec(tmp_path, text)
     assert (found.runs, found.seeds) == (8, [3, 5])
     assert found.points[-1].keywords() == {
-        "world": "b", "algo": "ppo", "steps": 2, "settings": {}, "options": {"jobs": 7},
-    }  # fmt: skip
+        "world": "b",
+        "algo": "ppo",
+        "steps": 2,
+        "settings": {},
+        "options": {"jobs": 7},
+    }
 
 
 def test_a_search_closes_in_on_a_known_best(tmp_path):

@@ -39,10 +39,17 @@ def draw(state, level, canvas):
 def make():
     """It names no cells, so they come from what it shows."""
     return World(
-        name="lock", state=np.dtype([("place", "i8")]), actions=("a", "b", "c"), view=(20, 20),
-        fields=(Field("place", categories=DIGITS + 1),), winnable=True,
-        reset=reset, step=step, observe=observe, draw=draw,
-    )  # fmt: skip
+        name="lock",
+        state=np.dtype([("place", "i8")]),
+        actions=("a", "b", "c"),
+        view=(20, 20),
+        fields=(Field("place", categories=DIGITS + 1),),
+        winnable=True,
+        reset=reset,
+        step=step,
+        observe=observe,
+        draw=draw,
+    )
 
 
 register("Lock-v0", make)

@@ -8,14 +8,14 @@ import pytest
 
 import pocketrl
 from pocketrl import PocketError
-from pocketrl.evaluation.source import Source
-from pocketrl.evaluation.stream import Stream, random_actions
-from pocketrl.policy.archive import write_archive
-from pocketrl.training.backward import SPARE_STEPS, BackwardStarts
-from pocketrl.training.bonus import CountBonus
-from pocketrl.training.folder import Folder
-from pocketrl.training.guide import Guide
-from pocketrl.training.search import Search
+from pocketrl.base.archive import write_archive
+from pocketrl.envs.batched import BatchedEnv, random_actions
+from pocketrl.envs.factory import EnvFactory
+from pocketrl.training.explore.backward import SPARE_STEPS, BackwardStarts
+from pocketrl.training.explore.bonus import CountBonus
+from pocketrl.training.explore.curriculum import Curriculum
+from pocketrl.training.explore.search import Search
+from pocketrl.training.runs.folder import Folder
 from pocketrl.training.settings import PPOSettings, choose_settings
 from pocketrl.worlds.arcade import WORLDS
 from tests.toys import Echo
@@ -28,8 +28,8 @@ PUPIL = {**QUICK, "lead": 2000, "batch": 32, "learning_rate": 0.003, "stack": 1,
 
 
 def opened(world, count, stack=1, **options):
-    source = Source(world, options)
-    stream = Stream(source.open(count, restart=True), source.interface, stack)
+    source = EnvFactory(world, options)
+    stream = BatchedEnv(source.open(count, restart=True), source.interface, stack)
     stream.reset(range(count))
     return source, stream
 
@@ -57,8 +57,8 @@ def test_a_route_replays_although_training_is_sticky():
 
 
 def test_a_full_archive_takes_no_new_cells(monkeypatch):
-    monkeypatch.setattr("pocketrl.training.search.ARCHIVE_BYTES", 1)
-    search = Search(Source(WORLD), 0, np.random.default_rng(0), haste=0.0)
+    monkeypatch.setattr("pocketrl.training.explore.search.ARCHIVE_BYTES", 1)
+    search = Search(EnvFactory(WORLD), 0, np.random.default_rng(0), haste=0.0)
     search.explore()
     assert len(search.places) == len(search.snapshots) == 1
 
@@ -106,8 +106,8 @@ def test_the_bonus_falls_with_the_root_of_visits():
 
 def test_shaping_leaves_the_logged_returns_alone():
     source, stream = opened(WORLD, 2)
-    guide = Guide(source, stream, PPOSettings(free_losses=True), np.random.default_rng(0))
-    step = guide.shape(stream.step((CODE[0] + np.arange(2)) % 3))
+    curriculum = Curriculum(source, stream, PPOSettings(free_losses=True), np.random.default_rng(0))
+    step = curriculum.shape(stream.step((CODE[0] + np.arange(2)) % 3))
     assert step.rewards.tolist() == [0, 0] and step.ended.returns.tolist() == [-1]
 
 
@@ -137,7 +137,7 @@ def test_a_search_that_finds_nothing_says_so(train):
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
 @pytest.mark.parametrize("killed_at", [60_000, 108_000], ids=["searching", "on the way back"])
 def test_a_killed_search_resumes_bit_for_bit(train, tmp_path, monkeypatch, algo, killed_at):
-    monkeypatch.setattr("pocketrl.training.guide.SEARCH_SHARE", 1)
+    monkeypatch.setattr("pocketrl.training.explore.curriculum.SEARCH_SHARE", 1)
     settings = SEARCH | {"search": 100_000, "bonus": 0.01, "stack": 2, "checkpoint_seconds": 0}
     settings |= {"stop_wins": 0, "horizon": 32} | ({"rehearsal": 1} if algo == "ppo" else {})
     whole = train(WORLD, algo, 114_000, settings=settings)
@@ -158,9 +158,15 @@ def distil(train, tmp_path):
 
     def run(name, steps, settings=PUPIL, teacher=teacher, **keywords):
         return pocketrl.train(
-            WORLD, "distill", steps=steps, start_from=teacher, options={"obs_size": 20},
-            settings=settings, out=tmp_path / name, **keywords,
-        )  # fmt: skip
+            WORLD,
+            "distill",
+            steps=steps,
+            start_from=teacher,
+            options={"obs_size": 20},
+            settings=settings,
+            out=tmp_path / name,
+            **keywords,
+        )
 
     return run
 
@@ -205,7 +211,7 @@ def test_what_needs_snapshots_refuses_an_outside_environment(train):
 
 @pytest.mark.parametrize("level", WORLDS)
 def test_every_arcade_level_gets_the_recipe(level):
-    algo, settings = choose_settings(Source(level), None, {})
+    algo, settings = choose_settings(EnvFactory(level), None, {})
     assert algo == "ppo" and settings.free_losses and settings.stop_wins
 
 

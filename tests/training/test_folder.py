@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from pocketrl.training.folder import Folder
+from pocketrl.training.runs.folder import Folder
 
 
 def test_rows_that_excel_kept_out_of_the_metrics_are_written_later(tmp_path, monkeypatch):

@@ -7,8 +7,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pocketrl.evaluation.spaces import describe
-from pocketrl.evaluation.stream import Stream
+from pocketrl.envs.batched import BatchedEnv
+from pocketrl.envs.spaces import describe
 from pocketrl.training.replay import Replay
 from tests.toys import Recall, Toy
 
@@ -28,7 +28,7 @@ class Noise(Toy):
 
 def open_stream(toy, copies, stack, mode=AutoresetMode.SAME_STEP):
     envs = SyncVectorEnv([toy] * copies, autoreset_mode=mode)
-    stream = Stream(envs, describe(envs.single_observation_space, spaces.Discrete(2)), stack)
+    stream = BatchedEnv(envs, describe(envs.single_observation_space, spaces.Discrete(2)), stack)
     stream.reset(range(copies))
     return stream
 

@@ -42,9 +42,13 @@ def test_a_killed_run_resumes_bit_for_bit(train, tmp_path, algo, settings):
     whole = train("cartpole", algo, steps, settings={**settings, "checkpoint_seconds": 0})
     with pytest.raises(Killed):
         train(
-            "cartpole", algo, steps, settings={**settings, "checkpoint_seconds": 0},
-            out=tmp_path / "cut", callback=kill_after(steps / 2),
-        )  # fmt: skip
+            "cartpole",
+            algo,
+            steps,
+            settings={**settings, "checkpoint_seconds": 0},
+            out=tmp_path / "cut",
+            callback=kill_after(steps / 2),
+        )
     told = []
 
     resumed = pocketrl.train("cartpole", out=tmp_path / "cut", resume=True, callback=told.append)
@@ -213,8 +217,11 @@ def test_seeds_are_summarised_with_an_interval(train, tmp_path):
     ]
     assert table[2][:3] == ["cartpole", "ppo gamma=0.5", "1"]
     assert sorted(path.name for path in (tmp_path / "report").iterdir()) == [
-        "curves.csv", "curves.svg", "summary.csv", "summary.html",
-    ]  # fmt: skip
+        "curves.csv",
+        "curves.svg",
+        "summary.csv",
+        "summary.html",
+    ]
 
 
 def test_an_earlier_run_is_freed_before_the_next_one_trains(tmp_path):

@@ -47,11 +47,19 @@ def choose(state, level, baseline, rng):
 def counter(length=10, cell=cell):
     state = np.dtype([("frames", "i8"), ("action", "i8"), ("draw", "f8")])
     return World(
-        name="counter", state=state, level=np.array((length,), [("length", "i8")]),
-        fields=tuple(map(Field, state.names)), actions=("0", "1", "2"), winnable=True,
+        name="counter",
+        state=state,
+        level=np.array((length,), [("length", "i8")]),
+        fields=tuple(map(Field, state.names)),
+        actions=("0", "1", "2"),
+        winnable=True,
         baselines=("cycle",),
-        reset=reset, step=step, observe=observe, cell=cell, choose=choose,
-    )  # fmt: skip
+        reset=reset,
+        step=step,
+        observe=observe,
+        cell=cell,
+        choose=choose,
+    )
 
 
 def started(copies=3, length=10, **options):

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from pocketrl.base.errors import malformed, refuse_newer
+from pocketrl.base.text import parse_json
+from pocketrl.base.writing import replace_text
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.actors import load_policy, resolve
 from pocketrl.evaluation.episodes import play
 from pocketrl.evaluation.intervals import Estimate
-from pocketrl.evaluation.source import Source
 from pocketrl.policy import PocketError, Policy
-from pocketrl.policy.errors import malformed, refuse_newer
-from pocketrl.policy.text import parse_json
-from pocketrl.policy.writing import replace_text
 from pocketrl.report.page import Section, write_page
 from pocketrl.worlds.dew import published
 from pocketrl.worlds.dew.published import HEURISTICS, Column
@@ -61,14 +61,14 @@ def make_tables(
     return sections
 
 
-def _source(column: Column, folder: Path | None) -> Source:
+def _source(column: Column, folder: Path | None) -> EnvFactory:
     if column.world != "file" or folder is None:
-        return Source(column.world, {"objective": "gips", "jobs": column.jobs})
+        return EnvFactory(column.world, {"objective": "gips", "jobs": column.jobs})
     folder = folder.resolve().parent if folder.resolve().name == "sim_input" else folder
     path = folder / published.JOB_FILE.format(column.jobs[0])
     if not path.is_file():
         raise PocketError(f"There is no {path}. Get EdgeDewSim/sim_input from {published.SOURCE}.")
-    return Source(path, {"objective": "gips"})
+    return EnvFactory(path, {"objective": "gips"})
 
 
 def _identity(policy: Policy) -> str:

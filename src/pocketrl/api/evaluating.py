@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pocketrl.envs.factory import EnvFactory, WorldLike
 from pocketrl.evaluation.actors import PolicyLike
 from pocketrl.evaluation.scores import Comparison, compare
-from pocketrl.evaluation.source import Source, WorldLike
 
 EPISODES = 100
 
@@ -33,4 +33,4 @@ def evaluate(
     """
     several = isinstance(policies, Sequence) and not isinstance(policies, str)
     entrants: Any = policies if several else [policies]
-    return compare(Source(world, options), entrants, episodes, seed, max_steps)
+    return compare(EnvFactory(world, options), entrants, episodes, seed, max_steps)

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.actors import load_policy
-from pocketrl.evaluation.source import Source
 from pocketrl.policy import PocketError, Policy
-from pocketrl.training.folder import Folder
-from pocketrl.training.plan import Plan, as_stored
+from pocketrl.training.runs.folder import Folder
+from pocketrl.training.runs.plan import Plan, as_stored
 from pocketrl.training.settings import Settings, build_settings, choose_settings
 
 
@@ -30,12 +30,12 @@ class Planned(NamedTuple):
     """A plan, the world with all of its options, and the policy to start from."""
 
     plan: Plan
-    source: Source
+    source: EnvFactory
     start: Policy | None
     seeds: int | None  # None for a lone run, even where that is one `seed-N` folder of several
 
 
-def plan_anew(source: Source, request: Request) -> Planned:
+def plan_anew(source: EnvFactory, request: Request) -> Planned:
     algo, start_from, start = request.algo, request.start_from, None
     if algo == "distill":
         start_from = start_from or "pretrained"
@@ -68,7 +68,7 @@ def plan_anew(source: Source, request: Request) -> Planned:
     return Planned(plan, source, start, plan.seeds)
 
 
-def plan_resumed(source: Source, request: Request, path: Path) -> Planned:
+def plan_resumed(source: EnvFactory, request: Request, path: Path) -> Planned:
     """Take up the plan of the run or runs in `path`, with any new budget and device."""
     started = sorted(path.glob("seed-*"), key=lambda each: (len(each.name), each.name))
     first = Folder(started[0] if started else path)
@@ -91,7 +91,7 @@ def plan_resumed(source: Source, request: Request, path: Path) -> Planned:
 
 
 def _refuse_changes(
-    folder: Folder, plan: Plan, source: Source, request: Request, settings: Settings
+    folder: Folder, plan: Plan, source: EnvFactory, request: Request, settings: Settings
 ) -> None:
     compared = {
         "world": (plan.world, source.name),
@@ -118,7 +118,7 @@ def _label(start_from: Policy | str | os.PathLike[str] | None) -> str | None:
     return os.fspath(start_from) if start_from else None
 
 
-def _placed(source: Source, algo: str, settings: Settings) -> Settings:
+def _placed(source: EnvFactory, algo: str, settings: Settings) -> Settings:
     """Settle `device=auto`, so that a run's folder records where it trained."""
     if settings.device != "auto":
         return settings
@@ -127,7 +127,7 @@ def _placed(source: Source, algo: str, settings: Settings) -> Settings:
     return replace(settings, device=faster_device(source, algo, settings))
 
 
-def _require_compiled(source: Source) -> None:
+def _require_compiled(source: EnvFactory) -> None:
     if not source.compiled:
         raise PocketError(
             f"Distillation needs a pocketrl world, with features and a picture, and {source.name} "

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.base.errors import PocketError
+from pocketrl.envs.batched import BatchedEnv
+from pocketrl.envs.factory import EnvFactory, WorldLike
 from pocketrl.evaluation.actors import Actor, PolicyLike, resolve
 from pocketrl.evaluation.episodes import step_cap
-from pocketrl.evaluation.source import Source, WorldLike
-from pocketrl.evaluation.stream import Stream
-from pocketrl.policy import PocketError
 from pocketrl.report.clips import Clip
 from pocketrl.report.window import Keyboard, Moment
 
@@ -29,7 +29,7 @@ class Showing:
     def __init__(
         self, world: WorldLike, policy: PolicyLike | None, options: Mapping[str, Any] | None = None
     ) -> None:
-        source = Source(world, options)
+        source = EnvFactory(world, options)
         source = _drawn(source)
         self.keyboard = None if policy is not None else _keyboard(source)
         if policy is None:
@@ -45,7 +45,7 @@ class Showing:
             # A twin follows one frame at a time, so that frame skip still looks smooth.
             singly = {"frameskip": 1, "time_limit": self._envs.batch.time_limit}
             options = {**source.options, **singly, "max_episode_steps": None}
-            self._twin = Source(world, options).open(1, restart=False)
+            self._twin = EnvFactory(world, options).open(1, restart=False)
             self.fps = source.rules.fps
         elif hasattr(self._envs, "local"):
             self.fps = self._envs.local.envs[0].metadata.get("render_fps", DEFAULT_FPS)
@@ -58,14 +58,14 @@ class Showing:
             for each in itertools.count(seed):
                 yield _filmed(self._episode(each), clip) if clip else self._episode(each)
 
-    def _pressed(self, stream: Stream) -> np.ndarray:
+    def _pressed(self, stream: BatchedEnv) -> np.ndarray:
         assert self.keyboard
         return np.array([self.keyboard.action()])
 
     def _episode(self, seed: int) -> Iterator[Moment]:
         actor, twin = self.actor, self._twin
         assert actor.start
-        stream = Stream(self._envs, actor.interface, actor.stack)
+        stream = BatchedEnv(self._envs, actor.interface, actor.stack)
         stream.reset([seed])
         if twin:
             twin.reset(seed=seed)
@@ -93,7 +93,7 @@ class Showing:
         return frame
 
 
-def _drawn(source: Source) -> Source:
+def _drawn(source: EnvFactory) -> EnvFactory:
     """Return `source` with its picture turned on, if it has one."""
     advice = f"{source.name} has no picture to play. Try: pocketrl eval"
     if source.rules:
@@ -126,7 +126,7 @@ def _filmed(moments: Iterator[Moment], clip: Clip) -> Iterator[Moment]:
         yield moment
 
 
-def _keyboard(source: Source) -> Keyboard:
+def _keyboard(source: EnvFactory) -> Keyboard:
     """Return a world's own keys, or else a digit for each action."""
     rules, actions = source.rules, source.interface.actions
     if rules and rules.keys:

@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from pocketrl.evaluation.scores import Comparison
-from pocketrl.training.folder import Folder
-from pocketrl.training.plan import Plan, versions
-from pocketrl.training.study import find_runs, group_runs
+from pocketrl.training.runs.folder import Folder
+from pocketrl.training.runs.plan import Plan, versions
+from pocketrl.training.runs.study import find_runs, group_runs
+from pocketrl.worlds import World
 
 WINS_COLUMN = 4
 
 
-def report_run(folder: Folder, plan: Plan, scores: Comparison) -> None:
+def report_run(folder: Folder, plan: Plan, scores: Comparison, world: World | None) -> None:
     """Write one run's report.html."""
     from pocketrl.report import plots
     from pocketrl.report.page import Section, write_page
 
-    name, label, scale, _ = scores.shown()[0]
+    name, label, scale, *_ = scores.shown()[0]
     means, margins = zip(*(score.estimate(name) for score in scores), strict=True)
     bars = plots.comparison(
         [score.policy for score in scores],
@@ -32,10 +33,8 @@ def report_run(folder: Folder, plan: Plan, scores: Comparison) -> None:
         Section("Against the baselines", scores.table(), plots.to_svg(bars), scores.notes()),
         Section("Learning curve", svg=plots.to_svg(plots.learning_curve(folder.read_metrics()))),
     ]
-    if (trace := scores[0].trace) and "jobs" in trace:
-        from pocketrl.report.dew import figures
-
-        sections += [Section(title, svg=plots.to_svg(figure)) for title, figure in figures(trace)]
+    if world and world.figures and (trace := scores[0].trace):
+        sections += [Section(title, svg=plots.to_svg(each)) for title, each in world.figures(trace)]
     facts = {
         **asdict(plan.settings),
         "steps": plan.steps,

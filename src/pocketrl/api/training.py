@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from pocketrl.api.planning import Request, plan_anew, plan_resumed
 from pocketrl.api.reporting import report_run, report_runs
+from pocketrl.base.checks import count
+from pocketrl.envs.factory import EnvFactory, WorldLike
 from pocketrl.evaluation.scores import Comparison, compare
-from pocketrl.evaluation.source import Source, WorldLike
 from pocketrl.policy import Policy
-from pocketrl.policy.checks import count
-from pocketrl.training.folder import Folder, Row, latest_folder, new_folder
+from pocketrl.training.runs.folder import Folder, Row, latest_folder, new_folder
 
 if TYPE_CHECKING:
-    from pocketrl.training.session import Callback, Session
+    from pocketrl.training.runs.session import Callback, Session
 
 MAX_SEEDS = 1000
 
@@ -82,7 +82,7 @@ def train(
             the `device` setting may change.
         callback: Called with a `Progress` for each row of metrics. Returning False stops the run.
     """
-    source = Source(world, options)
+    source = EnvFactory(world, options)
     request = Request(
         algo=algo and algo.lower(),
         changes={**(settings or {}), **({} if steps is None else {"steps": steps})},
@@ -98,7 +98,7 @@ def train(
     else:
         plan, source, start, seeds = plan_anew(source, request)
 
-    from pocketrl.training.session import Session  # JAX loads only once the request is sound
+    from pocketrl.training.runs.session import Session  # JAX loads only once the request is sound
 
     runs = []
     for k in range(seeds or 1):
@@ -121,7 +121,7 @@ def train(
     return runs
 
 
-def _finish(session: "Session", folder: Folder, source: Source, reason: str) -> Run:
+def _finish(session: "Session", folder: Folder, source: EnvFactory, reason: str) -> Run:
     """Score the kept policy against the baselines, and write the results and the report."""
     plan, steps, policy = session.plan, session.trainer.steps, session.best
     assert policy is not None
@@ -136,7 +136,7 @@ def _finish(session: "Session", folder: Folder, source: Source, reason: str) -> 
             "scores": [score.to_dict() for score in scores],
         }
     )
-    report_run(folder, plan, scores)
+    report_run(folder, plan, scores, source.rules)
     return Run(
         policy, folder.path, scores, steps, session.seconds, reason, session.rows, session.where
     )

@@ -48,8 +48,8 @@ def plot(
     episodes: Annotated[bool, typer.Option("--episodes", help="By episode, not by day.")] = False,
 ) -> None:
     """Plot an agent's reward over its life."""
+    from pocketrl.base.errors import PocketError
     from pocketrl.device.records import read
-    from pocketrl.policy import PocketError
 
     unit = "episode" if episodes else "day"
     with read(agent) as records:
@@ -80,8 +80,8 @@ def export(
     file: Annotated[Path, typer.Argument(help="Decisions as .csv or .jsonl, or a policy as .npz.")],
 ) -> None:
     """Write out an agent's decisions and readings, or what it has learned."""
+    from pocketrl.base.errors import PocketError
     from pocketrl.device.records import read
-    from pocketrl.policy import PocketError
     from pocketrl.report.sheets import write_csv
 
     kind = file.suffix.lower()

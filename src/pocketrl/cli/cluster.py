@@ -35,7 +35,7 @@ Tries = Annotated[
 
 
 def needs_dask() -> AbstractContextManager[None]:
-    from pocketrl.policy.errors import needs_extra
+    from pocketrl.base.errors import needs_extra
 
     return needs_extra("cluster")
 
@@ -94,9 +94,15 @@ def run(
         try:
             if batch.pending:
                 executor = DewExecutor(
-                    cluster, listen=listen, tls=tls, cores=cores, policy=policy, wait=wait,
-                    tries=tries, silence=silence,
-                )  # fmt: skip
+                    cluster,
+                    listen=listen,
+                    tls=tls,
+                    cores=cores,
+                    policy=policy,
+                    wait=wait,
+                    tries=tries,
+                    silence=silence,
+                )
                 with executor, counting("jobs") as tally:
                     invite(tally, listen, tls)
                     tally.show(earlier, len(commands))

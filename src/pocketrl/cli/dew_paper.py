@@ -39,7 +39,7 @@ def tables(
 ) -> None:
     """Redo the paper's Tables 1 to 3, with its published figures beside ours."""
     from pocketrl.api.dew_tables import make_tables
-    from pocketrl.policy.layout import align
+    from pocketrl.base.layout import align
 
     for section in make_tables(folder, policy, sets, out, lambda line: typer.echo(line, err=True)):
         typer.echo("\n".join([section.title, align(section.table), *section.notes, ""]))

@@ -30,7 +30,7 @@ MODE_HELP = "shared: devices upload their readings. federated: only weights leav
 
 @contextmanager
 def _opened(location: str | None) -> Iterator["Fleets"]:
-    from pocketrl.policy.errors import needs_extra
+    from pocketrl.base.errors import needs_extra
 
     with needs_extra("cloud"):
         from pocketrl.cloud.database import Database
@@ -114,7 +114,7 @@ def export(
     database: Location = None,
 ) -> None:
     """Write a fleet's policy file."""
-    from pocketrl.policy import PocketError
+    from pocketrl.base.errors import PocketError
 
     if file.suffix.lower() != ".npz":
         raise PocketError(f"A policy file ends in .npz, unlike {file}. See also: pocketrl export")
@@ -157,8 +157,8 @@ def _confirm(yes: bool, question: str) -> None:
 
 
 def _show(rows: Sequence[dict[str, Any]], as_json: bool, moment: str, if_empty: str) -> None:
+    from pocketrl.base.layout import align
     from pocketrl.cloud.status import ago
-    from pocketrl.policy.layout import align
 
     if as_json or not rows:
         typer.echo(json.dumps(rows, indent=2) if as_json else if_empty)

@@ -52,10 +52,18 @@ def counting(what: str) -> Iterator[Tally]:
 
     console = Console(stderr=True)
     bar = progress.Progress(
-        what, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(),
-        progress.TimeRemainingColumn(), console=console, transient=True, refresh_per_second=4,
-        redirect_stdout=False, redirect_stderr=False, disable=not console.is_terminal,
-    )  # fmt: skip
+        what,
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not console.is_terminal,
+    )
     bar.start()
     try:
         yield Tally(what, bar)

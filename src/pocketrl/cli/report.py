@@ -17,7 +17,7 @@ def report(
 ) -> None:
     """Compare runs over their training seeds, as HTML, SVG and CSV."""
     from pocketrl.api import report_runs
-    from pocketrl.policy.layout import align
+    from pocketrl.base.layout import align
 
     out = out or (runs[0] if len(runs) == 1 else Path("report"))
     typer.echo(align(report_runs(runs, out)))

@@ -37,9 +37,13 @@ def evaluate(
     if jobs:
         _refuse_other_table(jobs)
     scores = api.evaluate(
-        world, policies, episodes=episodes, seed=seed, options=parse_pairs(option),
+        world,
+        policies,
+        episodes=episodes,
+        seed=seed,
+        options=parse_pairs(option),
         max_steps=max_steps,
-    )  # fmt: skip
+    )
     typer.echo(json.dumps([score.to_dict() for score in scores], indent=2) if as_json else scores)
     if jobs:
         tables = [(score.policy, (score.trace or {}).get("jobs")) for score in scores]

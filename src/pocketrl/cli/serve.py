@@ -21,7 +21,7 @@ def serve(
     rate: Annotated[float, typer.Option(help="Requests a second from one device.")] = 200.0,
 ) -> None:
     """Run the server that fleets of devices learn through."""
-    from pocketrl.policy.errors import needs_extra
+    from pocketrl.base.errors import needs_extra
 
     def ready(url: str, opened: Any) -> None:
         typer.echo(f"Serving {opened.name} at {url}")

@@ -29,8 +29,15 @@ def sweep(
     with counting("runs") as tally:
         invite(tally, listen, tls)
         result = run(
-            file, out, progress=tally.show, cluster=cluster, listen=listen, tls=tls, cores=cores,
-            wait=wait, tries=tries,
-        )  # fmt: skip
+            file,
+            out,
+            progress=tally.show,
+            cluster=cluster,
+            listen=listen,
+            tls=tls,
+            cores=cores,
+            wait=wait,
+            tries=tries,
+        )
     typer.echo(result)
     raise typer.Exit(bool(result.failures))

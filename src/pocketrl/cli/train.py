@@ -54,11 +54,20 @@ def train(
     try:
         with watching(world) as callback:
             result = api.train(
-                world, algo, steps=steps, minutes=minutes, until=until,  # type: ignore[arg-type]
-                seed=seed, seeds=seeds, out=out, settings=parse_pairs(changes),
-                options=parse_pairs(option), start_from=start_from, resume=resume,
+                world,
+                algo,
+                steps=steps,  # type: ignore[arg-type]
+                minutes=minutes,
+                until=until,
+                seed=seed,
+                seeds=seeds,
+                out=out,
+                settings=parse_pairs(changes),
+                options=parse_pairs(option),
+                start_from=start_from,
+                resume=resume,
                 callback=callback,
-            )  # fmt: skip
+            )
     except Interrupted as stop:
         again = _typed("pocketrl", "train", world, "--out", str(stop.folder), "--resume")
         typer.echo(f"Stopped. The best policy so far is {stop.policy}", err=True)
@@ -95,13 +104,15 @@ def _of_seeds(runs: list[Any], until: float | None) -> str:
     first = runs[0]
     own = [replace(run.scores[0], policy=run.folder.name) for run in runs]
     scores = replace(first.scores, scores=(*own, *first.scores.scores[1:]))
-    name, label, scale, digits = scores.shown()[0]
+    name, label, scale, digits, _ = scores.shown()[0]
     overall = Estimate.of(np.array([score[name] for score in own])).text(scale, digits)
-    return "\n".join([
-        f"\n{scores}\n",
-        *(f"{run.folder.name}: {_outcome(run, until)}" for run in runs),
-        *filter(None, [first.where]),
-        f"Over the seeds: {label} {overall}.",
-        f"Policies: {first.folder.parent / 'seed-*' / 'policy.npz'}",
-        f"Report: {first.folder.parent / 'summary.html'}",
-    ])  # fmt: skip
+    return "\n".join(
+        [
+            f"\n{scores}\n",
+            *(f"{run.folder.name}: {_outcome(run, until)}" for run in runs),
+            *filter(None, [first.where]),
+            f"Over the seeds: {label} {overall}.",
+            f"Policies: {first.folder.parent / 'seed-*' / 'policy.npz'}",
+            f"Report: {first.folder.parent / 'summary.html'}",
+        ]
+    )

@@ -17,12 +17,12 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
 import pocketrl
+from pocketrl.base.errors import PocketError
 from pocketrl.cloud import schemas, status
 from pocketrl.cloud.database import Unavailable
 from pocketrl.cloud.metrics import Measured, Metrics
 from pocketrl.cloud.service import Caller, Rejected, Service
-from pocketrl.device.link.messages import MAX_BODY
-from pocketrl.policy import PocketError
+from pocketrl.protocol.messages import MAX_BODY
 
 log = logging.getLogger("pocketrl.cloud")
 
@@ -95,7 +95,7 @@ async def egreedy(request: Request) -> Response:
 
 @routes.get(
     "/v1/model",
-    response_model=schemas.Model,
+    response_model=schemas.FleetModel,
     responses={204: {"description": "It knows too little."}, 304: {"description": "Unchanged."}},
     openapi_extra=SECURED,
 )

@@ -10,9 +10,8 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text
 
+from pocketrl.base.errors import PocketError, refuse_newer
 from pocketrl.device.database import home
-from pocketrl.policy import PocketError
-from pocketrl.policy.errors import refuse_newer
 
 VERSION = 1
 BUSY_SECONDS = 30

@@ -9,13 +9,13 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from pocketrl.base.errors import unknown
 from pocketrl.cloud import history, models, status
 from pocketrl.cloud.database import Database, batches, devices, fleets, versions, viewers
-from pocketrl.device.link.messages import MODES, SHARED, TOKEN_PREFIX
 from pocketrl.learning.dyna import PLANNERS
 from pocketrl.policy import PocketError, Policy
-from pocketrl.policy.errors import unknown
 from pocketrl.policy.policy import MAX_AGENT_BYTES
+from pocketrl.protocol.messages import MODES, SHARED, TOKEN_PREFIX
 
 MAX_NAME = 100
 STARTING_POLICY = "the policy file"

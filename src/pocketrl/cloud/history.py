@@ -6,9 +6,9 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from pocketrl.base.archive import read_archive, write_archive
 from pocketrl.cloud import models
 from pocketrl.cloud.database import versions
-from pocketrl.policy.archive import read_archive, write_archive
 
 KIND, FORMAT_VERSION = "fleet model", 1
 MAX_BYTES = 2**30

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pocketrl.device.link import messages
-from pocketrl.device.link.messages import FEDERATED, Message
 from pocketrl.learning import DQN, QLearning, Replay, Transitions, sharing, transition_dtype
 from pocketrl.learning.dense import is_trainable
 from pocketrl.learning.dyna import Dyna
@@ -17,6 +15,8 @@ from pocketrl.learning.grid import OPEN_CELLS
 from pocketrl.learning.learner import GAMMA
 from pocketrl.policy import Interface, PocketError, Policy
 from pocketrl.policy.table import Table
+from pocketrl.protocol import messages
+from pocketrl.protocol.messages import FEDERATED, Message
 
 log = logging.getLogger("pocketrl.cloud")
 

@@ -18,7 +18,7 @@ import sqlalchemy as sql
 
 from pocketrl.cloud import history, models
 from pocketrl.cloud.database import Database, Unavailable, batches, fleets
-from pocketrl.device.link.messages import FEDERATED, write_arrays
+from pocketrl.protocol.messages import FEDERATED, write_arrays
 
 log = logging.getLogger("pocketrl.cloud")
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from pocketrl.device.link.messages import MAX_BATCH, MAX_COUNT, MAX_NUMBER, MAX_WAIT
+from pocketrl.protocol.messages import MAX_BATCH, MAX_COUNT, MAX_NUMBER, MAX_WAIT
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Bound = Annotated[float, Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
@@ -113,7 +113,7 @@ class Wanted(BaseModel):
     wait: Annotated[float, Field(ge=0, le=MAX_WAIT, description="For at most these seconds.")] = 0
 
 
-class Model(BaseModel):
+class FleetModel(BaseModel):
     """A table has `cells`, `values` and `tries`; a network has `learning` and `acting`."""
 
     version: str

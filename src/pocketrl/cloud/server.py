@@ -12,11 +12,11 @@ from pathlib import Path
 import uvicorn
 from threadpoolctl import threadpool_limits
 
+from pocketrl.base.checks import is_loopback
+from pocketrl.base.errors import PocketError
 from pocketrl.cloud.app import make_app
 from pocketrl.cloud.database import Database
 from pocketrl.cloud.service import RATE, Service
-from pocketrl.policy import PocketError
-from pocketrl.policy.checks import is_loopback
 
 KEEP_ALIVE_SECONDS, SHUTDOWN_SECONDS = 30, 10
 SWITCH_SECONDS = 0.0005  # how long a request waits for the planner to let go of the interpreter

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import sqlalchemy as sql
 
+from pocketrl.base.checks import number
 from pocketrl.cloud import models, schemas
 from pocketrl.cloud.database import Database, Unavailable, batches, devices, fleets, viewers
 from pocketrl.cloud.fleets import digest
 from pocketrl.cloud.planning import Planner
-from pocketrl.device.link import messages
-from pocketrl.device.link.messages import FEDERATED, SHARED, Message
 from pocketrl.learning import DQN, sharing
 from pocketrl.learning.exploration import best_action
 from pocketrl.policy import Interface, PocketError
-from pocketrl.policy.checks import number
+from pocketrl.protocol import messages
+from pocketrl.protocol.messages import FEDERATED, SHARED, Message
 
 RATE, BURST_SECONDS = 200.0, 10.0  # requests a second from one device, and how many may be saved up
 KEPT_STREAMS = 32

@@ -17,7 +17,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 
-    from pocketrl.policy.errors import needs_extra
+    from pocketrl.base.errors import needs_extra
 
     with needs_extra("cluster"):
         return getattr(import_module(f"{__name__}.executor"), name)

@@ -9,13 +9,13 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pocketrl.base.errors import WRONG_VALUES, PocketError, refuse_newer
+from pocketrl.base.text import load_json
 from pocketrl.cluster.commands import STDERR, STDOUT, Outcome, run_command
 from pocketrl.cluster.executor import DewExecutor
 from pocketrl.cluster.files import File, digests, read_files
-from pocketrl.cluster.shelf import Shelf
+from pocketrl.cluster.result_store import ResultStore
 from pocketrl.cluster.table import Command
-from pocketrl.policy.errors import WRONG_VALUES, PocketError, refuse_newer
-from pocketrl.policy.text import load_json
 
 FORMAT, VERSION = "pocketrl job", 1
 RESULT = "result.json"
@@ -31,7 +31,7 @@ class Printed(NamedTuple):
     stderr: bytes
 
 
-class Batch(Shelf):
+class Batch(ResultStore):
     def __init__(self, out: Path, commands: Sequence[Command], retry_failed: bool) -> None:
         super().__init__(out)
         self.commands = commands
@@ -92,10 +92,13 @@ class Batch(Shelf):
 
     def _put(self, command: Command, inputs: dict[str, str], outcome: Outcome) -> None:
         result = {
-            "format": FORMAT, "version": VERSION, "command": command.words, "inputs": inputs,
+            "format": FORMAT,
+            "version": VERSION,
+            "command": command.words,
+            "inputs": inputs,
             **{name: getattr(outcome, name) for name in COLUMNS},
             "seconds": round(outcome.seconds, 3),
-        }  # fmt: skip
+        }
         record = File(json.dumps(result, indent=2).encode())
         self.put(str(command.number), {**outcome.files, RESULT: record})
         self.results[command.number] = {name: result[name] for name in COLUMNS}

@@ -7,8 +7,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from pocketrl.base.errors import PocketError
 from pocketrl.cluster.network import AUTHORITY, MEMBER
-from pocketrl.policy.errors import PocketError
 
 # A board with no clock of its own starts in 1970.
 VALID_FROM = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)

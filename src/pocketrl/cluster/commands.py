@@ -64,10 +64,14 @@ def _run(words: Sequence[str], folder: Path, timeout: float) -> tuple[int, str]:
     with (folder / STDOUT).open("wb") as stdout, (folder / STDERR).open("wb") as stderr:
         try:
             process = subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, cwd=folder / WORK,
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=folder / WORK,
                 env={**os.environ, "PWD": str(folder / WORK), "PYTHONDONTWRITEBYTECODE": "1"},
                 creationflags=OWN_GROUP,
-            )  # fmt: skip
+            )
         except OSError as error:
             return NOT_STARTED, f"Cannot start {words[0]}: {error.strerror}."
     # With a timeout, `Popen.wait` polls, and would notice the end up to 50 ms late.

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from distributed import Client
 
+from pocketrl.base.errors import PocketError
 from pocketrl.cluster import network
 from pocketrl.cluster.commands import OWN_GROUP
 from pocketrl.cluster.worker import ONE_THREAD, POSIX, count_cores
-from pocketrl.policy.errors import PocketError
 
 CONNECT_SECONDS, STOP_SECONDS, POLL_SECONDS = 10.0, 15.0, 0.01
 LOCAL_WORKER = "from pocketrl.cluster.worker import serve_parent; serve_parent()"
@@ -48,9 +48,12 @@ async def connected(
                     _local_worker(where.address, tls, count_cores(cores))
                 )
         client = Client(
-            where.address, security=where.security, asynchronous=True, set_as_default=False,
+            where.address,
+            security=where.security,
+            asynchronous=True,
+            set_as_default=False,
             timeout=CONNECT_SECONDS,
-        )  # fmt: skip
+        )
         try:
             await stack.enter_async_context(client)
         except (TimeoutError, OSError) as error:

@@ -10,12 +10,12 @@ from contextlib import suppress
 
 import distributed
 
+from pocketrl.base.errors import PocketError
 from pocketrl.cluster.devices import Core, Job
 from pocketrl.cluster.planner import Planner
 from pocketrl.cluster.recording import Finished
-from pocketrl.cluster.roster import Roster
 from pocketrl.cluster.tasks import Reply, perform, unpack
-from pocketrl.policy.errors import PocketError
+from pocketrl.cluster.worker_registry import WorkerRegistry
 
 WATCH_SECONDS, EAGER_SECONDS = 0.25, 0.03  # between looks at the workers; and when there are none
 TICK_SECONDS = 0.05
@@ -34,7 +34,7 @@ class Dispatcher:
     """Everything here runs on one event loop. A job has one attempt at a time, and the result of
     one that was given up is never read, so each future is settled once."""
 
-    roster: Roster  # set once the client has connected
+    registry: WorkerRegistry  # set once the client has connected
 
     def __init__(self, planner: Planner, wait: float, tries: int) -> None:
         self.planner, self.wait, self.tries = planner, wait, tries
@@ -58,7 +58,7 @@ class Dispatcher:
         served = time.perf_counter()
         try:
             while self.open or not self._closing:
-                if watch.done() or self.roster.client.status != "running":
+                if watch.done() or self.registry.client.status != "running":
                     cause = watch.exception() if watch.done() else None
                     raise NoWorkers("The scheduler is gone.") from cause
                 now = time.perf_counter()
@@ -73,7 +73,7 @@ class Dispatcher:
                 if self.planner.cores or self._attempts or not self.open:
                     served = now
                 elif now - served > self.wait:
-                    why = "".join(f"; {excuse}" for excuse in self.roster.excuses())
+                    why = "".join(f"; {excuse}" for excuse in self.registry.excuses())
                     self.fail_all(NoWorkers(f"No worker took work for {self.wait:g} s{why}."))
                 with suppress(TimeoutError):
                     async with asyncio.timeout(TICK_SECONDS if self.open else WATCH_SECONDS):
@@ -107,7 +107,7 @@ class Dispatcher:
 
     def muster(self) -> None:
         """Let the planner know who takes work."""
-        cores = self.roster.working()
+        cores = self.registry.working()
         for core in cores:
             self.planner.costs.add_device(core.device.report.device, core.device.report.speed)
         if cores != self.planner.cores:
@@ -116,13 +116,13 @@ class Dispatcher:
             self.wake.set()
 
     async def _watch(self) -> None:
-        roster, scheduler = self.roster, self.roster.client.scheduler
+        registry, scheduler = self.registry, self.registry.client.scheduler
         while True:
-            async with asyncio.timeout(max(self.wait, roster.silence)):
+            async with asyncio.timeout(max(self.wait, registry.silence)):
                 workers = (await scheduler.identity(n_workers=-1))["workers"]
-            roster.update(workers, time.perf_counter())
+            registry.update(workers, time.perf_counter())
             for job, (core, _) in list(self._attempts.items()):
-                if not roster.in_touch(core.address):
+                if not registry.in_touch(core.address):
                     self._lose(job)
             self.muster()
             await asyncio.sleep(WATCH_SECONDS if self.planner.cores else EAGER_SECONDS)
@@ -180,7 +180,7 @@ class Dispatcher:
 
     async def _send(self, core: Core, job: Job) -> Reply | None:
         """Run a job on a core's worker, and on no other. Return None if that was lost."""
-        client, order = self.roster.client, next(self._order)
+        client, order = self.registry.client, next(self._order)
         key = f"{self._prefix}-{order}"
         task = client.submit(perform, job.load(), key=key, workers=[core.address], priority=-order)
         try:

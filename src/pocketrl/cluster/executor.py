@@ -12,16 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pocketrl.base.checks import number
 from pocketrl.cluster import network, recording
 from pocketrl.cluster.connection import connected
 from pocketrl.cluster.defaults import MAX_COST, SILENCE, TRIES, WAIT
 from pocketrl.cluster.devices import Job
 from pocketrl.cluster.dispatch import EAGER_SECONDS, Dispatcher, NoWorkers, WorkersLost
 from pocketrl.cluster.planner import Planner
-from pocketrl.cluster.roster import Roster
 from pocketrl.cluster.tasks import pack
+from pocketrl.cluster.worker_registry import WorkerRegistry
 from pocketrl.policy import PocketError, Policy
-from pocketrl.policy.checks import number
 
 __all__ = ["DewExecutor", "NoWorkers", "WorkersLost"]
 
@@ -133,7 +133,7 @@ class DewExecutor(Executor):
     def save_scenario(self, path: str | os.PathLike[str]) -> float:
         """Write the jobs so far and their devices as a dew scenario, and return their measured
         mean turnaround in seconds."""
-        devices = list(self._dispatcher.roster.devices.values())
+        devices = list(self._dispatcher.registry.devices.values())
         return recording.save(Path(path), devices, self._planner.costs, self._dispatcher.history[:])
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -181,7 +181,7 @@ class DewExecutor(Executor):
             try:
                 client = await stack.enter_async_context(connection)
                 self.address: str = client.scheduler.address
-                dispatcher.roster = Roster(client, silence, training, dispatcher.muster)
+                dispatcher.registry = WorkerRegistry(client, silence, training, dispatcher.muster)
                 started.set_result(None)
                 await dispatcher.run()
             except Exception as error:

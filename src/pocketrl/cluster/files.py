@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from pocketrl.policy.errors import PocketError
+from pocketrl.base.errors import PocketError
 
 MAX_BYTES = 2**30  # each way, for one job: they pass through memory
 WINDOWS = os.name == "nt"

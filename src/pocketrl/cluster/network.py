@@ -13,8 +13,8 @@ import dask
 from distributed import Scheduler, Security
 from distributed.comm.addressing import unparse_host_port
 
-from pocketrl.policy.checks import is_loopback
-from pocketrl.policy.errors import PocketError
+from pocketrl.base.checks import is_loopback
+from pocketrl.base.errors import PocketError
 
 AUTHORITY, MEMBER = "ca.pem", "member.pem"
 PORT = 8786

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from pocketrl.base.errors import unknown
+from pocketrl.base.kernel import kernel
 from pocketrl.cluster.devices import HOUR, Core
 from pocketrl.policy import PocketError, Policy
-from pocketrl.policy.errors import unknown
 from pocketrl.worlds.compiler import jit, specialise
 from pocketrl.worlds.contract import Record
-from pocketrl.worlds.dew import heuristics, ledger, outlook
 from pocketrl.worlds.dew.rules import BASELINES
-from pocketrl.worlds.dew.scenario import PERCENT
-from pocketrl.worlds.dew.simulator import DEVICE
-from pocketrl.worlds.kernel import kernel
+from pocketrl.worlds.dew.scheduling import features, heuristics, ledger
+from pocketrl.worlds.dew.simulator_.events import DEVICE
+from pocketrl.worlds.dew.simulator_.scenario import PERCENT
 
 MANY_CORES = 256  # beyond this BLAS may turn to threads, which stall on a busy machine
 LEAST_CHARGE = 0.001  # the ledger's forecast needs some
@@ -47,9 +47,14 @@ def _note_result(
 
 @kernel
 def _arrive(
-    book: Record, blocks: np.ndarray, before: float, arrival: float, ops: float, size_in: float,
+    book: Record,
+    blocks: np.ndarray,
+    before: float,
+    arrival: float,
+    ops: float,
+    size_in: float,
     size_out: float,
-) -> None:  # fmt: skip
+) -> None:
     book.now = before
     ledger.note_arrival(book, arrival, ops, size_in, size_out)
 
@@ -60,16 +65,21 @@ def _survey(
 ) -> int:
     book.now, books = now, ledger.Ledger(book, blocks)
     ledger.survey(books)
-    outlook.features(books, rows)
-    outlook.mask(books, legal)
+    features.observe(books, rows)
+    features.mask(books, legal)
     return ledger.greedy(books)
 
 
 @kernel
 def _give(
-    book: Record, blocks: np.ndarray, core: int, now: float, ops: float, size_in: float,
+    book: Record,
+    blocks: np.ndarray,
+    core: int,
+    now: float,
+    ops: float,
+    size_in: float,
     size_out: float,
-) -> None:  # fmt: skip
+) -> None:
     book.now, book.ops, book.input, book.output = now, ops, size_in, size_out
     ledger.place(ledger.Ledger(book, blocks), core)
 
@@ -156,7 +166,7 @@ class Placer:
     def _size_for(self, cores: int) -> None:
         books = ledger.blank(cores)
         self._books = (books.book[()], books.blocks)
-        self._rows = np.zeros((1, cores, outlook.WIDTH), np.float32)
+        self._rows = np.zeros((1, cores, features.WIDTH), np.float32)
         self._legal = np.zeros(cores, bool)
         self._devices = np.zeros(cores, DEVICE)  # what the paper's heuristics read
         self._devices["alive"] = True

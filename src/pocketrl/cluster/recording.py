@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pocketrl.base.errors import PocketError
 from pocketrl.cluster.costs import Costs
 from pocketrl.cluster.devices import Device
-from pocketrl.policy.errors import PocketError
 
 HEADING = "# A run on a real cluster, saved by pocketrl. Each core is one device."
 # The simulator needs a size only to price the radio, and the measured drain already includes that.
@@ -67,7 +67,10 @@ def save(path: Path, devices: Sequence[Device], costs: Costs, history: Sequence[
 
 
 def _describe(device: Device, speed: float) -> dict[str, object]:
-    from pocketrl.worlds.dew.scenario import MAX_LINK_MBPS, MAX_RESERVE  # loads Gymnasium
+    from pocketrl.worlds.dew.simulator_.scenario import (  # loads Gymnasium
+        MAX_LINK_MBPS,
+        MAX_RESERVE,
+    )
 
     facts: dict[str, object] = {
         "name": device.report.name,

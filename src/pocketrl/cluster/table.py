@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
+from pocketrl.base.errors import PocketError, unknown
+from pocketrl.base.sheet import TOTAL, Row, Sheet, plain_number
+from pocketrl.base.text import Place
 from pocketrl.cluster.defaults import MAX_COST
 from pocketrl.cluster.files import listing, total_size
-from pocketrl.policy.errors import PocketError, unknown
-from pocketrl.policy.sheet import TOTAL, Row, Sheet, plain_number
-from pocketrl.policy.text import Place
 
 MAX_JOBS = 1_000_000
 NUMBER = "#"

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from distributed import get_worker
 from distributed.protocol import deserialize_bytes, serialize_bytes
 
-from pocketrl.policy.writing import patiently
+from pocketrl.base.writing import patiently
 
 METRIC = "pocketrl"  # the report's name in a worker's heartbeat
 REPORT_FILE = "POCKETRL_REPORT"  # the variable that tells a device's processes where it is

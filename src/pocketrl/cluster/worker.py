@@ -22,11 +22,11 @@ from dask.system import CPU_COUNT
 from distributed import Status, Worker
 from distributed.comm import connect, get_address_host
 
+from pocketrl.base import checks
 from pocketrl.cluster import network
 from pocketrl.cluster.commands import kill_tree
 from pocketrl.cluster.gauges import Gauges
 from pocketrl.cluster.tasks import METRIC, OWN_CPU, REPORT_FILE, read_report
-from pocketrl.policy import checks
 
 MAX_CORES = 1024
 KNOCK_SECONDS, RETRY_SECONDS, WATCH_SECONDS, JOIN_SECONDS = 3.0, 0.25, 0.25, 20.0
@@ -140,11 +140,17 @@ def _be_a_core(where: network.Endpoint, host: str, scratch: str, cpu: str) -> No
 
     async def work() -> None:
         worker = await Worker(
-            where.address, nthreads=1, memory_limit=0, security=where.security,
-            host=host, local_directory=scratch,
-            death_timeout=JOIN_SECONDS, metrics={METRIC: read_report}, dashboard=False,
+            where.address,
+            nthreads=1,
+            memory_limit=0,
+            security=where.security,
+            host=host,
+            local_directory=scratch,
+            death_timeout=JOIN_SECONDS,
+            metrics={METRIC: read_report},
+            dashboard=False,
             dashboard_address=network.HTTP_ADDRESS,
-        )  # fmt: skip
+        )
         supervisor = multiprocessing.parent_process()
         while worker.status == Status.running and supervisor and supervisor.is_alive():
             await asyncio.sleep(WATCH_SECONDS)

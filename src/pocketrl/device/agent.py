@@ -11,11 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from pocketrl.base.checks import count, number
+from pocketrl.base.errors import unknown
 from pocketrl.device import timers
-from pocketrl.device.brain import Brain, PolicyLike
-from pocketrl.device.conduct import Conduct, Reward, reward_number
+from pocketrl.device.behaviour import BehaviourPolicy
+from pocketrl.device.callbacks import AppCallbacks, Reward, reward_number
 from pocketrl.device.database import MEMORY, Location, default_path
 from pocketrl.device.journal import Journal, Observation
+from pocketrl.device.learner_state import LearnerState, PolicyLike
 from pocketrl.device.matching import describe, differences
 from pocketrl.device.reader import Reader
 from pocketrl.device.sensor import Sensor, State
@@ -23,12 +26,10 @@ from pocketrl.device.store import Store, day_of, unpack
 from pocketrl.learning import Learner, Sarsa
 from pocketrl.learning.exploration import Exploration, Schedule
 from pocketrl.policy import Actions, Interface, PocketError, Policy
-from pocketrl.policy.checks import count, number
-from pocketrl.policy.errors import unknown
 
 if TYPE_CHECKING:
     from pocketrl.device.link import Cloud
-    from pocketrl.device.link.assist import Assist
+    from pocketrl.device.link.agent_sync import AgentSync
 
 log = logging.getLogger("pocketrl")
 
@@ -106,10 +107,12 @@ class Agent:
         self.name, self.train_on_battery = name, train_on_battery
         self.clock = clock or (lambda: time.time())
         self.reader = Reader(sensors)
-        self.conduct = Conduct(actions, rewards, episode_end, allowed)
-        self.conduct.choose_by(epsilon, exploration, apprentice, apprentice_steps)
-        self.interface = Interface(self.reader.inputs, Actions(names=self.conduct.names))
-        if reward_wait is None and not self.conduct.rewards:
+        self.app = AppCallbacks(actions, rewards, episode_end, allowed)
+        self.behaviour = BehaviourPolicy(
+            self.app, epsilon, exploration, apprentice, apprentice_steps
+        )
+        self.interface = Interface(self.reader.inputs, Actions(names=self.app.names))
+        if reward_wait is None and not self.app.rewards:
             reward_wait = REWARD_WAIT
         rules: dict[str, Any] = {
             "capacity": count("capacity", capacity, 10**7, low=2),
@@ -130,8 +133,10 @@ class Agent:
             self.journal = Journal(self.store, self.interface, **rules)
             with self.store.transaction():
                 seed = self._enrol(seed)
-                self.brain = Brain(self.store, self.interface, learner, settings, seed)
-                self.brain.open(policy, relearn=relearn)
+                self.learner_state = LearnerState(
+                    self.store, self.interface, learner, settings, seed
+                )
+                self.learner_state.open(policy, relearn=relearn)
                 self._set_mode(mode)
                 self.link = None if cloud is None else self._link(cloud)
         except BaseException:
@@ -140,10 +145,10 @@ class Agent:
         if self.path:
             _OPEN[self.path] = self
 
-    def _link(self, cloud: "Cloud | str") -> "Assist":
-        from pocketrl.device.link.assist import Assist  # HTTP and TLS are slow to import
+    def _link(self, cloud: "Cloud | str") -> "AgentSync":
+        from pocketrl.device.link.agent_sync import AgentSync  # HTTP and TLS are slow to import
 
-        return Assist(cloud, self.brain, self.journal, self._lock)
+        return AgentSync(cloud, self.learner_state, self.journal, self._lock)
 
     def _enrol(self, seed: int | None) -> int:
         """Make sure that the store is this agent's, and return the seed of its life."""
@@ -180,12 +185,12 @@ class Agent:
     def _set_mode(self, mode: str | None) -> None:
         if mode not in (*MODES, None):
             raise unknown("mode", mode, MODES)
-        if self.brain.fixed and mode != "inference":
-            message = f"This policy can only run in inference mode: {self.brain.fixed}."
+        if self.learner_state.fixed and mode != "inference":
+            message = f"This policy can only run in inference mode: {self.learner_state.fixed}."
             if mode:
                 raise PocketError(message)
             log.warning("%s Pass mode='inference' to say that this is meant.", message)
-        self.journal.learning = mode != "inference" and not self.brain.fixed
+        self.journal.learning = mode != "inference" and not self.learner_state.fixed
 
     def push(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Give sensors their values. Each is used, in place of a read, until the next push."""
@@ -208,21 +213,26 @@ class Agent:
             seen, state = self._observe({**(readings or {}), **named}, allowed)
             with self.store.transaction() as progress:
                 self._close_step(seen, state)
-                self.brain.ready()
+                self.learner_state.ready()
                 wander = self.link.epsilon(real=not self._simulating) if self.link else 0.0
-                action, source = self.conduct.choose(
-                    self.brain, progress, seen, state, learning=self.journal.learning, wander=wander
+                action, source = self.behaviour.choose(
+                    self.learner_state,
+                    progress,
+                    seen,
+                    state,
+                    learning=self.journal.learning,
+                    wander=wander,
                 )
                 progress.real |= not self._simulating
                 id = self.journal.record(seen, action, source)
-        return Decision(id, self.conduct.names[action], state, source)
+        return Decision(id, self.app.names[action], state, source)
 
     def observe_once(self, readings: Mapping[str, Any] | None = None, /, **named: Any) -> Decision:
         """Decide, and call the chosen action's function."""
         with self._lock:
             decision = self.decide(readings, **named)
             try:
-                self.conduct.carry_out(decision.action)
+                self.app.carry_out(decision.action)
             except Exception as error:
                 with self.store.transaction():
                     row = self.journal.open_decision()
@@ -260,21 +270,21 @@ class Agent:
         now = self.clock()
         numbers = self.reader.observe(now, given)
         state = self.reader.state(numbers)
-        return Observation(now, numbers, self.conduct.legal(state, allowed, deciding)), state
+        return Observation(now, numbers, self.app.legal(state, allowed, deciding)), state
 
     def _close_step(self, seen: Observation, state: State, outcome: str = "step") -> None:
-        journal, conduct = self.journal, self.conduct
+        journal, app = self.journal, self.app
         journal.advance(seen.time)
         if not (row := journal.open_decision()):
             return
         before = unpack(row.state)
         if journal.follows(row, seen.time):
-            earned = conduct.earned(self.reader.state(before), row.action, state)
-            journal.close(row, "ended" if conduct.ends(state) else outcome, seen, earned)
-        elif conduct.rewards:
+            earned = app.earned(self.reader.state(before), row.action, state)
+            journal.close(row, "ended" if app.ends(state) else outcome, seen, earned)
+        elif app.rewards:
             journal.close(row, "gap" if outcome == "step" else outcome, None, None)
         else:  # the app's reward is still good; for what came next, the state itself stands in
-            stand_in = seen._replace(numbers=before, legal=conduct.legal(self.reader.state(before)))
+            stand_in = seen._replace(numbers=before, legal=app.legal(self.reader.state(before)))
             journal.close(row, "gap" if outcome == "step" else outcome, stand_in, None)
 
     def train(self, seconds: float | None = None, *, force: bool = False) -> Training:
@@ -301,9 +311,11 @@ class Agent:
             backlog = min(progress.transitions - progress.trained, self.journal.capacity)
             if skipped := self._why_not_train(backlog, force):
                 return Training(0, backlog, skipped)
-            if isinstance(self.brain.learner, Sarsa):
-                self.brain.learner.epsilon = self.conduct.epsilon(self.brain, progress)
-        runs, learned = self.brain.train(self.journal.capacity, deadline), 0
+            if isinstance(self.learner_state.learner, Sarsa):
+                self.learner_state.learner.epsilon = self.behaviour.epsilon(
+                    self.learner_state, progress
+                )
+        runs, learned = self.learner_state.train(self.journal.capacity, deadline), 0
         while True:
             with self._lock:  # between runs, other threads may decide and reward
                 if (shown := next(runs, None)) is None:
@@ -338,26 +350,26 @@ class Agent:
         with self._lock:
             try:
                 with self.store.transaction():
-                    was_fixed = self.brain.fixed
-                    self.brain.adopt(policy)
+                    was_fixed = self.learner_state.fixed
+                    self.learner_state.adopt(policy)
                     self.store.set_note("adopted", True)
                     if self.link:
                         self.link.leave()
             except BaseException:
-                self.brain.reload()
+                self.learner_state.reload()
                 raise
             self._set_mode(None if was_fixed or self.journal.learning else "inference")
 
     def policy(self) -> Policy:
         """Return what the agent knows now, to save, evaluate or export."""
         with self._lock, self.store.transaction():
-            self.brain.ready()
-            return self.brain.policy()
+            self.learner_state.ready()
+            return self.learner_state.policy()
 
     def taken_today(self, action: str) -> int:
         """Return how often an action was chosen since midnight, for a daily cap in `allowed`."""
         with self._lock, self.store.database.transaction():
-            return self.store.taken(day_of(self.clock()), self.conduct.index(action))
+            return self.store.taken(day_of(self.clock()), self.app.index(action))
 
     @contextmanager
     def simulated(self, clock: Callable[[], float], *, learn: bool) -> Iterator[None]:
@@ -369,7 +381,7 @@ class Agent:
                 with self.store.database.transaction(keep=learn):
                     yield
             except BaseException:
-                self.brain.reload()
+                self.learner_state.reload()
                 if self.link:
                     self.link.reload()
                 raise

@@ -10,8 +10,7 @@ from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from pocketrl.policy import PocketError
-from pocketrl.policy.errors import refuse_newer
+from pocketrl.base.errors import PocketError, refuse_newer
 
 Location = str | os.PathLike[str]
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from pocketrl.base.errors import unknown
 from pocketrl.device import sensors as built_in
 from pocketrl.device.sensor import ClockSensor, MissingSensor, Sensor, SensorError, State
 from pocketrl.policy import Inputs, PocketError
-from pocketrl.policy.errors import unknown
 
 MAX_STUCK = 4  # threads that one sensor may leave hanging before it is no longer called
 

@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pocketrl.device.brain import Brain
 from pocketrl.device.database import Location, locate
+from pocketrl.device.learner_state import LearnerState
 from pocketrl.device.store import Row, Store, unpack
 from pocketrl.learning import LEARNERS
 from pocketrl.policy import Interface, PocketError, Policy
@@ -90,9 +90,11 @@ class Records:
                 f"This agent learns with its app's own {learner['kind']}. Save a policy from the "
                 "app instead: agent.policy().save(FILE)"
             )
-        brain = Brain(self.store, self.interface, learner["kind"], learner["layout"], seed=0)
-        brain.ready()
-        return brain.policy()
+        learner_state = LearnerState(
+            self.store, self.interface, learner["kind"], learner["layout"], seed=0
+        )
+        learner_state.ready()
+        return learner_state.policy()
 
 
 @contextmanager

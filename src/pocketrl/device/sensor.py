@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.base.checks import count, number
 from pocketrl.policy import Field, Inputs, PocketError
-from pocketrl.policy.checks import count, number
 
 TIMEOUT = 5.0  # seconds
 MAX_SIZE, MAX_CATEGORIES = 4096, 2**16

@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
+from pocketrl.base.checks import number
+from pocketrl.base.errors import PocketError
 from pocketrl.device.sensor import MissingSensor
-from pocketrl.policy import PocketError
-from pocketrl.policy.checks import number
 
 log = logging.getLogger("pocketrl")
 

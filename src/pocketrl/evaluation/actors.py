@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from pocketrl.evaluation.names import load_module
-from pocketrl.evaluation.source import Source
-from pocketrl.evaluation.stream import Stream, random_actions
+from pocketrl.base.errors import unknown
+from pocketrl.envs.batched import BatchedEnv, random_actions
+from pocketrl.envs.factory import EnvFactory
+from pocketrl.envs.names import load_module
 from pocketrl.policy import Interface, PocketError, Policy
 from pocketrl.policy.choice import choose
-from pocketrl.policy.errors import unknown
 
 PolicyLike = Policy | str | os.PathLike[str] | Callable[..., Any]
-Act = Callable[[Stream], np.ndarray]  # returns a choice for each copy
+Act = Callable[[BatchedEnv], np.ndarray]  # returns a choice for each copy
 
 GENERAL_BASELINES = ("random", "constant", "perturb")
 PERTURB_CHANCE = 0.3
@@ -36,13 +36,13 @@ class Actor:
     """
 
     name: str
-    source: Source
+    source: EnvFactory
     interface: Interface
-    start: Callable[[Stream, np.random.Generator], Act] | None
+    start: Callable[[BatchedEnv, np.random.Generator], Act] | None
     stack: int = 1
 
 
-def resolve(entrant: PolicyLike, source: Source) -> Actor:
+def resolve(entrant: PolicyLike, source: EnvFactory) -> Actor:
     """Turn a policy, a file, `pretrained`, a baseline's name or a function into an `Actor`."""
     if isinstance(entrant, Policy):
         return _policy_actor("policy", entrant, source)
@@ -67,7 +67,7 @@ def resolve(entrant: PolicyLike, source: Source) -> Actor:
     return _policy_actor(name, load_policy(name, source), source)
 
 
-def load_policy(name: str | os.PathLike[str], source: Source) -> Policy:
+def load_policy(name: str | os.PathLike[str], source: EnvFactory) -> Policy:
     """Load a policy file, a run folder's policy, or the one shipped for this world."""
     if os.fspath(name).lower() != "pretrained":
         if seeds := sorted(Path(name).glob("seed-*/policy.npz")):
@@ -91,7 +91,7 @@ def load_policy(name: str | os.PathLike[str], source: Source) -> Policy:
 def greedy(policy: Policy) -> Act:
     """Return the function that takes a policy's best actions."""
 
-    def act(stream: Stream) -> np.ndarray:
+    def act(stream: BatchedEnv) -> np.ndarray:
         if (
             stream.observations[0].size >= LARGE_OBSERVATION
             and 0 < stream.over.sum() < stream.count
@@ -106,18 +106,18 @@ def greedy(policy: Policy) -> Act:
     return act
 
 
-def _policy_actor(name: str, policy: Policy, source: Source) -> Actor:
+def _policy_actor(name: str, policy: Policy, source: EnvFactory) -> Actor:
     source = source.suiting(policy)
     interface = source.interface_for(policy, "The policy" if name == "policy" else name)
     return Actor(name, source, interface, lambda stream, rng: greedy(policy), policy.stack)
 
 
-def _habit(stream: Stream, rng: np.random.Generator, chance: float) -> Act:
+def _habit(stream: BatchedEnv, rng: np.random.Generator, chance: float) -> Act:
     """Keep to one action for a whole episode, but act at random with `chance`, or when it is
     illegal."""
     habit = random_actions(stream, rng)
 
-    def act(stream: Stream) -> np.ndarray:
+    def act(stream: BatchedEnv) -> np.ndarray:
         if chance == 1:
             return random_actions(stream, rng)
         stray = rng.random(stream.count) < chance
@@ -132,16 +132,16 @@ def _habit(stream: Stream, rng: np.random.Generator, chance: float) -> Act:
     return act
 
 
-def _calling(function: Callable[..., Any], name: str, source: Source) -> Act:
+def _calling(function: Callable[..., Any], name: str, source: EnvFactory) -> Act:
     """Ask a user's function about each running episode in turn."""
     rules, actions = source.rules, source.interface.actions
 
-    def arguments(stream: Stream, i: int) -> tuple[Any, ...]:
+    def arguments(stream: BatchedEnv, i: int) -> tuple[Any, ...]:
         if rules and rules.arguments:
             return rules.arguments(*stream.envs.batch.copy_of(i))  # type: ignore[attr-defined]
         return (stream.observation_of(i),)
 
-    def act(stream: Stream) -> np.ndarray:
+    def act(stream: BatchedEnv) -> np.ndarray:
         chosen = random_actions(stream, np.random.default_rng(0))  # for the finished copies
         for i in np.flatnonzero(~stream.over).tolist():
             answer = function(*arguments(stream, i))

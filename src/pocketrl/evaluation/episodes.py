@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pocketrl.envs.batched import BatchedEnv
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.actors import Act, Actor
-from pocketrl.evaluation.source import Source
-from pocketrl.evaluation.stream import Stream
 from pocketrl.worlds.contract import Table
 
 # Three bands of seeds, so that no reported episode was trained on or helped to choose a policy.
@@ -36,14 +36,14 @@ class Episodes:
         return float(self.columns["return"].mean())
 
 
-def step_cap(source: Source) -> float:
+def step_cap(source: EnvFactory) -> float:
     """Return the steps after which to give up on an episode."""
     if source.time_limit or (source.rules and source.rules.rows):
         return math.inf
     return COMPILED_CAP if source.rules else OUTSIDE_CAP
 
 
-def copies_for(source: Source, episodes: int) -> int:
+def copies_for(source: EnvFactory, episodes: int) -> int:
     """Return a batch size that plays `episodes` in even rounds."""
     most = OUTSIDE_COPIES
     if source.rules:
@@ -56,7 +56,7 @@ def copies_for(source: Source, episodes: int) -> int:
     return math.ceil(episodes / math.ceil(episodes / most))
 
 
-def play_round(stream: Stream, act: Act, cap: float, metrics: Sequence[str] = ()) -> Table:
+def play_round(stream: BatchedEnv, act: Act, cap: float, metrics: Sequence[str] = ()) -> Table:
     """Finish one episode in each copy of a stream that was just reset.
 
     Every copy has this fixed quota. Taking the first episodes to end would favour short ones.
@@ -86,12 +86,12 @@ def play(
     source = actor.source
     envs = source.open(copies_for(source, episodes), restart=False, seed=first_seed)
     with closing(envs), threadpool_limits(1, "blas"):  # its pool spins between small products
-        stream = Stream(envs, actor.interface, actor.stack)
+        stream = BatchedEnv(envs, actor.interface, actor.stack)
         return play_on(stream, actor, episodes, first_seed, cap=cap, trace=trace)
 
 
 def play_on(
-    stream: Stream,
+    stream: BatchedEnv,
     actor: Actor,
     episodes: int,
     first_seed: int,

@@ -5,19 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pocketrl.base.checks import count
+from pocketrl.base.errors import PocketError
+from pocketrl.base.layout import align
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.actors import PolicyLike, resolve
 from pocketrl.evaluation.episodes import REPORT_SEEDS, play
 from pocketrl.evaluation.intervals import Estimate
-from pocketrl.evaluation.source import Source
-from pocketrl.policy import PocketError
-from pocketrl.policy.checks import count
-from pocketrl.policy.layout import align
 from pocketrl.worlds import Metric
 from pocketrl.worlds.contract import Table
 
 MAX_EPISODES = 1_000_000
 MAX_DIGITS = 9
-HOUR = 3600
 WIN_RATE = Metric("win_rate", "wins %", 100, 1)
 
 
@@ -89,7 +88,7 @@ class Comparison:
             cells = [score.estimate(each.name).text(each.scale, each.digits) for each in shown]
             rows.append([score.policy, *cells])
         if len(self) > 1:
-            name, _, scale, digits = shown[0]
+            name, _, scale, digits, _ = shown[0]
             gaps = [self.difference(k, name).text(scale, digits, "+") for k in range(1, len(self))]
             for row, cell in zip(rows, ["vs first", "", *gaps], strict=True):
                 row.insert(2, cell)
@@ -109,19 +108,18 @@ class Comparison:
         return notes
 
     def _restates_return(self, metric: Metric) -> bool:
-        """Whether a metric is a cost whose negative is the return, as dew's turnaround is."""
+        """Whether a metric is a cost whose negative is the return."""
         return all(
             math.isclose(score[metric.name] * metric.scale, -score["return"], rel_tol=1e-4)
             for score in self
         )
 
     def _legible(self, metric: Metric) -> Metric:
-        """Give a column whose figures are all small more digits, or seconds in place of hours."""
+        """Give a column whose figures are all small more digits, or its finer unit."""
         sizes = [abs(score[metric.name] * metric.scale) for score in self]
         largest = max((size for size in sizes if 0 < size < math.inf), default=1.0)
-        if largest < 0.1 and metric.label.endswith(" h"):
-            label = f"{metric.label.removesuffix(' h')} s"
-            return self._legible(metric._replace(label=label, scale=metric.scale * HOUR, digits=2))
+        if largest < 0.1 and metric.finer:
+            return self._legible(Metric(metric.name, *metric.finer))
         needed = min(2 - math.floor(math.log10(largest)), MAX_DIGITS)
         return metric._replace(digits=needed) if largest < 0.1 else metric
 
@@ -133,7 +131,7 @@ class Comparison:
 
 
 def compare(
-    source: Source,
+    source: EnvFactory,
     entrants: Sequence[PolicyLike],
     episodes: int,
     seed: int = 0,

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from pocketrl.base.errors import needs_extra
 from pocketrl.policy import PocketError, Policy
-from pocketrl.policy.errors import needs_extra
 
 __all__ = ["export"]
 

@@ -92,8 +92,8 @@ class Anchor:
         made_up[::2] = real[::2]
         return self.origin.interface.inputs.encode(np, made_up.reshape(states.shape))
 
-    def slope(self, values: np.ndarray, probes: np.ndarray) -> np.ndarray:
-        """Return the slope of the squared change in advantages. A state's value is free to move."""
+    def grad(self, values: np.ndarray, probes: np.ndarray) -> np.ndarray:
+        """Return the gradient of the squared change in advantages. A state's value may move."""
         change = values - self.net.forward(self.net.views(self.weights), probes)[-1]
         return change - change.mean(axis=-1, keepdims=True)
 

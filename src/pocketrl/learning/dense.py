@@ -8,7 +8,7 @@ import numpy as np
 from pocketrl.policy.layers import Dense, Dueling, Layer, Standardize
 from pocketrl.policy.network import Network, Weights
 
-SLOPES = {  # of each activation, from its output
+DERIVATIVES = {  # of each activation, from its output
     "relu": lambda y: y > 0,
     "tanh": lambda y: 1 - y * y,
     "linear": lambda y: 1,
@@ -75,16 +75,16 @@ class DenseNet:
         stacked = [{name: array[None] for name, array in layer.items()} for layer in weights]
         return self.forward(stacked, encoded)[-1]
 
-    def backward(self, weights: Weights, flow: list[np.ndarray], slope: np.ndarray) -> np.ndarray:
-        """Return a loss's flat gradient, given its `slope` [B, A] at the action values."""
+    def backward(self, weights: Weights, flow: list[np.ndarray], grad: np.ndarray) -> np.ndarray:
+        """Return a loss's flat gradient, given its `grad` [B, A] at the action values."""
         if self.dueling:
-            slope = slope @ self.mixing.T
+            grad = grad @ self.mixing.T
         for k in reversed(self.dense):
-            np.matmul(flow[k].T, slope, out=self._gradients[k]["w"])
-            np.add.reduce(slope, axis=0, out=self._gradients[k]["b"])
+            np.matmul(flow[k].T, grad, out=self._gradients[k]["w"])
+            np.add.reduce(grad, axis=0, out=self._gradients[k]["b"])
             if k != self.dense[0]:
-                slope = slope @ weights[k]["w"].T
-                slope *= SLOPES[self.layers[k - 1].activation](flow[k])  # type: ignore[attr-defined]
+                grad = grad @ weights[k]["w"].T
+                grad *= DERIVATIVES[self.layers[k - 1].activation](flow[k])  # type: ignore[attr-defined]
         return self.gradient
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.base.checks import count, number
 from pocketrl.learning.anchor import Anchor
 from pocketrl.learning.dense import DenseNet, adam_step, flush_tiny
 from pocketrl.learning.experience import Transitions
@@ -12,7 +13,6 @@ from pocketrl.learning.grid import Familiarity
 from pocketrl.learning.learner import GAMMA, learning_rates
 from pocketrl.learning.targets import q_target
 from pocketrl.policy import Interface, Network, PocketError, Policy
-from pocketrl.policy.checks import count, number
 from pocketrl.policy.choice import pick
 from pocketrl.policy.layers import Dense, Dueling, Standardize
 
@@ -238,14 +238,14 @@ class DQN:
         for k in list(range(len(states))) * self.epochs:
             flow = net.forward(self._online, states[k])
             values = flow[-1][:size]
-            slope = (values - targets[k]) * weights[k]
+            grad = (values - targets[k]) * weights[k]
             if teaching > 0:
-                push = _margin_slope(values, taken[k], MARGIN * spread * teaching)
-                slope += push * (sample["taught"][k, :, None] * weight * np.float32(teaching))
+                push = _margin_grad(values, taken[k], MARGIN * spread * teaching)
+                grad += push * (sample["taught"][k, :, None] * weight * np.float32(teaching))
             if self.anchor and firmness:
-                held = self.anchor.slope(flow[-1][size:], states[k, size:])
-                slope = np.concatenate([slope, held * (weight * np.float32(firmness))])
-            gradient = net.backward(self._online, flow, slope)
+                held = self.anchor.grad(flow[-1][size:], states[k, size:])
+                grad = np.concatenate([grad, held * (weight * np.float32(firmness))])
+            gradient = net.backward(self._online, flow, grad)
             gradient[net.last_layer] *= spread
             self.updates += 1
             self.online -= steps * adam_step(moments, gradient, self.updates)
@@ -274,10 +274,10 @@ class DQN:
             self.anchor.load(arrays, self.averaged)
 
 
-def _margin_slope(values: np.ndarray, taken: np.ndarray, margin: float) -> np.ndarray:
+def _margin_grad(values: np.ndarray, taken: np.ndarray, margin: float) -> np.ndarray:
     """Push a teacher's action above the others, which its steps say nothing about.
 
-    This is the slope of a squared hinge, after Hester et al. (2018).
+    This is the gradient of a squared hinge, after Hester et al. (2018).
     """
     excess = np.maximum(values - values[taken][:, None] + np.float32(margin), 0) * ~taken
     return excess - taken * excess.sum(axis=-1, keepdims=True)

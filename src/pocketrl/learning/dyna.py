@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pocketrl.base.checks import count, number
+from pocketrl.base.errors import unknown
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import BINS, Grid
 from pocketrl.learning.learner import GAMMA
-from pocketrl.learning.model import ENDING, Model, Pair
 from pocketrl.learning.tabular import FILE_TRIES, QLearning, file_share, rank_untried_last
+from pocketrl.learning.transition_model import ENDING, Pair, TransitionModel
 from pocketrl.policy import Interface, Policy
-from pocketrl.policy.checks import count, number
-from pocketrl.policy.errors import unknown
 
 Cell = tuple[int, ...]
 
@@ -29,7 +29,7 @@ MAX_TRIES = 2**30
 
 
 class Dyna:
-    """Action values, a `Model`, and a planner that brings the one in line with the other.
+    """Action values, a `TransitionModel`, and a planner that brings the one in line with the other.
 
     Args:
         planner: `sweeping` works back from the largest changes; `dyna` draws pairs at random.
@@ -60,7 +60,7 @@ class Dyna:
         )
         self._wandering = number("epsilon", epsilon, 0, 1) if rule == "sarsa" else 0.0
         self._random = random.Random(seed)
-        self.model = Model(self.actions)
+        self.model = TransitionModel(self.actions)
         self.index: dict[Cell, int] = {}
         self.values: list[list[float]] = []
         self.tries: list[list[int]] = []

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocketrl.policy import PocketError
-from pocketrl.policy.checks import count, number
+from pocketrl.base.checks import count, number
+from pocketrl.base.errors import PocketError
 
 FLOOR, OPENING = 0.04, 20  # the default epsilon is OPENING / step, down to FLOOR
 HOLD = 16

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pocketrl.base.checks import count
+from pocketrl.base.errors import unknown
 from pocketrl.policy import Inputs
-from pocketrl.policy.checks import count
-from pocketrl.policy.errors import unknown
 
 BINS = 20
 MAX_BINS = 2**20

@@ -5,9 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
+from pocketrl.base.checks import number
 from pocketrl.learning.experience import Transitions
 from pocketrl.policy import Interface
-from pocketrl.policy.checks import number
 
 GAMMA = 0.99
 

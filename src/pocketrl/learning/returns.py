@@ -11,9 +11,12 @@ Scan = Callable[..., tuple[Array, Array]]  # `scan` here, or `jax.lax.scan`
 
 
 def scan(
-    step: Callable[..., tuple[Array, Array]], carry: Array, columns: tuple[Array, ...], *,
+    step: Callable[..., tuple[Array, Array]],
+    carry: Array,
+    columns: tuple[Array, ...],
+    *,
     reverse: bool = False,
-) -> tuple[Array, Array]:  # fmt: skip
+) -> tuple[Array, Array]:
     """Do in NumPy what `jax.lax.scan` does: carry a value through time, and stack the results."""
     direction, results = -1 if reverse else 1, []
     for row in zip(*(column[::direction] for column in columns), strict=True):
@@ -23,9 +26,14 @@ def scan(
 
 
 def advantages(
-    reward: Array, value: Array, last_value: Array, discount: Array, lam: float, xp: Any = np,
+    reward: Array,
+    value: Array,
+    last_value: Array,
+    discount: Array,
+    lam: float,
+    xp: Any = np,
     scan: Scan = scan,
-) -> Array:  # fmt: skip
+) -> Array:
     """Return generalised advantage estimates (Schulman et al., 2016).
 
     `last_value` [N] follows the final step. `discount` is 0 wherever an episode stopped; after a

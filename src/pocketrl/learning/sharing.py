@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pocketrl.base.errors import PocketError
 from pocketrl.learning.dqn import DQN
 from pocketrl.learning.tabular import QLearning
-from pocketrl.policy import PocketError
 
 Arrays = Mapping[str, np.ndarray]
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.base.checks import count, number
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import BINS
 from pocketrl.learning.learner import GAMMA, learning_rates
 from pocketrl.learning.qtable import QTable
 from pocketrl.learning.targets import q_target, sarsa_target
 from pocketrl.policy import Interface, Policy
-from pocketrl.policy.checks import count, number
 from pocketrl.policy.choice import masked
 from pocketrl.policy.table import Table
 

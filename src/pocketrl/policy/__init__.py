@@ -1,6 +1,6 @@
 """What acts: observation fields, networks as lists of layers, `Policy` and its file."""
 
-from pocketrl.policy.errors import PocketError
+from pocketrl.base.errors import PocketError
 from pocketrl.policy.fields import Field, Inputs
 from pocketrl.policy.interface import Actions, Interface
 from pocketrl.policy.network import Network

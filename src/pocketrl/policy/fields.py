@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pocketrl.policy.errors import PocketError
+from pocketrl.base.errors import PocketError
 
 Array = Any  # a NumPy or a JAX array
 
@@ -112,9 +112,11 @@ class Inputs:
         source = np.arange(len(widths)).repeat(widths)
         category = np.arange(len(source)) - (widths.cumsum() - widths)[source]
         return Encoding(
-            source, (offset[source] + category).astype("f4"), scale.astype("f4")[source],
+            source,
+            (offset[source] + category).astype("f4"),
+            scale.astype("f4")[source],
             (categories > 0)[source],
-        )  # fmt: skip
+        )
 
     def encode(self, xp: Any, raw: Array) -> Array:
         """Scale ranges and spread categories, along the last axis of `raw`."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pocketrl.policy.errors import PocketError
+from pocketrl.base.errors import PocketError
 from pocketrl.policy.fields import Field, Inputs
 
 

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pocketrl.base.archive import PathOrFile, read_archive, write_archive
+from pocketrl.base.errors import WRONG_VALUES, PocketError
 from pocketrl.policy import table  # noqa: F401  (adds its kind of layer)
-from pocketrl.policy.archive import PathOrFile, read_archive, write_archive
 from pocketrl.policy.choice import choose, draw_noise, groups
-from pocketrl.policy.errors import WRONG_VALUES, PocketError
 from pocketrl.policy.history import first_frames, push_frames
 from pocketrl.policy.interface import Interface
 from pocketrl.policy.layers import Layer
@@ -157,9 +157,15 @@ class Policy:
                 index, name = key.split(".")
                 weights[int(index)][name] = array
             policy = cls(
-                Interface.from_dict(header["interface"]), layers, weights, header["head"], log_std,
-                header["frameskip"], header["stack"], dict(header["training"]),
-            )  # fmt: skip
+                Interface.from_dict(header["interface"]),
+                layers,
+                weights,
+                header["head"],
+                log_std,
+                header["frameskip"],
+                header["stack"],
+                dict(header["training"]),
+            )
             validate(policy)
         except WRONG_VALUES as error:
             what = "The data" if hasattr(source, "read") else source

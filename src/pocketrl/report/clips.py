@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
 
 MOST_FPS = 25  # browsers slow down GIFs that run much faster
 MOST_FRAMES = 750
@@ -55,9 +55,12 @@ class Clip:
         durations = [self._milliseconds] * len(rest) + [LAST_FRAME_MS]
         self.path.parent.mkdir(parents=True, exist_ok=True)
         first.save(
-            self.path, save_all=True, append_images=rest, loop=0,
+            self.path,
+            save_all=True,
+            append_images=rest,
+            loop=0,
             duration=durations if rest else LAST_FRAME_MS,
-        )  # fmt: skip
+        )
 
     def _shrunk(self, frame: np.ndarray) -> Image.Image:
         image = Image.fromarray(frame)

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pocketrl.policy import PocketError
-from pocketrl.policy.errors import needs_extra
+from pocketrl.base.errors import PocketError, needs_extra
 
 BACKGROUND, TEXT, FAINT, HIGHLIGHT = "#1b1f2a", "#ffffff", "#aab2c0", "#ffd23f"
 LINE_HEIGHT, MARGIN, LEAST_WIDTH, FONT_SIZE = 26, 10, 500, 24
@@ -75,9 +74,12 @@ class Keyboard:
 
 
 def watch(
-    title: str, fps: float, episodes: Iterator[Iterator[Moment]], keyboard: Keyboard | None,
+    title: str,
+    fps: float,
+    episodes: Iterator[Iterator[Moment]],
+    keyboard: Keyboard | None,
     on_result: Callable[[Moment], None],
-) -> None:  # fmt: skip
+) -> None:
     """Show episodes until the window is closed. With a `keyboard`, each waits for a first key."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     with needs_extra("play"):

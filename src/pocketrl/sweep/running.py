@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from pocketrl.api import report_runs
+from pocketrl.base.layout import align
 from pocketrl.cluster import files
 from pocketrl.cluster.executor import FIRST_FREE, DewExecutor
-from pocketrl.cluster.shelf import Shelf
+from pocketrl.cluster.result_store import ResultStore
 from pocketrl.policy import PocketError, Policy
-from pocketrl.policy.layout import align
 from pocketrl.sweep.inputs import check, gather
 from pocketrl.sweep.spec import Point, Spec, read_spec
 from pocketrl.sweep.task import train_here
-from pocketrl.training.folder import RUNS, Folder
+from pocketrl.training.runs.folder import RUNS, Folder
 
 Progress = Callable[[int, int], None]  # runs that are done, and all runs
 MAX_LABEL = 80
@@ -71,13 +71,17 @@ def run(
     )
 
 
-class Sweep(Shelf):
+class Sweep(ResultStore):
     """A run's folder is named after all that decides it, so an edited sweep keeps what fits."""
 
     def __init__(
-        self, out: Path, spec: Spec, inputs: dict[str, files.Files], cluster: dict[str, Any],
+        self,
+        out: Path,
+        spec: Spec,
+        inputs: dict[str, files.Files],
+        cluster: dict[str, Any],
         progress: Progress,
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__(out)
         self.spec, self.inputs, self.cluster, self.progress = spec, inputs, cluster, progress
         self.names: dict[str, int] = {}  # of the runs asked for, with how often

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pocketrl.policy.checks import count
-from pocketrl.policy.errors import PocketError, refuse_newer, unknown
-from pocketrl.policy.text import load_toml
+from pocketrl.base.checks import count
+from pocketrl.base.errors import PocketError, refuse_newer, unknown
+from pocketrl.base.text import load_toml
 
 VERSION = 1
 MAX_RUNS = 10_000

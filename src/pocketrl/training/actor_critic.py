@@ -16,11 +16,11 @@ from pocketrl.policy.fields import Array
 from pocketrl.policy.layers import Dense, LayerWeights
 from pocketrl.policy.network import Weights
 from pocketrl.training.engine import Forward, Trained, descend, gradient
+from pocketrl.training.explore.search import Route
 from pocketrl.training.imitation import Imitation
 from pocketrl.training.model import Model
 from pocketrl.training.networks import critic_for
 from pocketrl.training.rollout import Rollout, collect
-from pocketrl.training.search import Route
 from pocketrl.training.settings import A2CSettings, PPOSettings
 from pocketrl.training.trainer import State, Task, Trainer, named, unnamed
 
@@ -82,8 +82,10 @@ class ActorCritic(Trainer):
             self.trained["actor"], _ = self.imitate(self.trained["actor"], scaling, *lesson, rate)
 
     def iterate(self, progress: float) -> dict[str, float]:
-        if self.guide.starts:
-            self._imitate(self.guide.starts.route, self.settings.rehearsal, self.fade(progress))
+        if self.curriculum.starts:
+            self._imitate(
+                self.curriculum.starts.route, self.settings.rehearsal, self.fade(progress)
+            )
         rollout = self._collect()
         self.scaling.update(rollout.observations)
         batch = self._batch(rollout)
@@ -135,9 +137,15 @@ class ActorCritic(Trainer):
         return self._columns(np, scan, rollout, rewards, values, last, discount)
 
     def _columns(
-        self, xp: Any, scan: Scan, rollout: Rollout, rewards: Array, values: Array, last: Array,
+        self,
+        xp: Any,
+        scan: Scan,
+        rollout: Rollout,
+        rewards: Array,
+        values: Array,
+        last: Array,
         discount: Array,
-    ) -> Batch:  # fmt: skip
+    ) -> Batch:
         """Add advantages and value targets to a rollout, and lay its steps end to end."""
         settings, whole = self.settings, rollout.real is None or rollout.real.all()
         gains = advantages(rewards, values, last, discount, settings.gae_lambda, xp, scan)
@@ -180,9 +188,14 @@ class ActorCritic(Trainer):
         return shuffled[:, : steps - steps % size].reshape(-1, size)
 
     def _update(
-        self, role: str, trained: Trained, scaling: LayerWeights, batch: Batch, order: Array,
+        self,
+        role: str,
+        trained: Trained,
+        scaling: LayerWeights,
+        batch: Batch,
+        order: Array,
         fade: Array,
-    ) -> tuple[Trained, dict[str, Array]]:  # fmt: skip
+    ) -> tuple[Trained, dict[str, Array]]:
         model, settings = self.models[role], self.settings
         if role == "actor" and self.ppo:
             old, _ = self._likelihood(batch["outputs"], trained.flat[model.extra], batch)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.envs.batched import BatchedEnv
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.actors import greedy
-from pocketrl.evaluation.source import Source
-from pocketrl.evaluation.stream import Stream
 from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.choice import choose
 from pocketrl.training.engine import Forward, Trained
@@ -35,10 +35,10 @@ class Distillation(Trainer):
                 "The teacher must see a world's features, one frame at a time, but this one was "
                 f"trained for {teacher.interface} with stack={teacher.stack}."
             )
-        features = Source(task.source.world, {**task.source.options, "obs_type": "features"})
+        features = EnvFactory(task.source.world, {**task.source.options, "obs_type": "features"})
         interface = features.interface_for(teacher, "The teacher")
         super().__init__(task)
-        self.shadow = Stream(features.open(self.stream.count, restart=False), interface)
+        self.shadow = BatchedEnv(features.open(self.stream.count, restart=False), interface)
         self.teach = greedy(teacher)
         self.model = Model(self.network)
         self.trained = Trained.start(self.model.pack(np, self.first_weights))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from pocketrl.evaluation.stream import random_actions
+from pocketrl.envs.batched import random_actions
 from pocketrl.learning.targets import q_target
 from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.choice import choose, pick
@@ -15,10 +15,10 @@ from pocketrl.policy.fields import Array
 from pocketrl.policy.layers import LayerWeights
 from pocketrl.policy.network import Weights
 from pocketrl.training.engine import Forward, Trained, descend, gradient
+from pocketrl.training.explore.search import Route
 from pocketrl.training.model import Model
 from pocketrl.training.networks import split_head
 from pocketrl.training.replay import Replay
-from pocketrl.training.search import Route
 from pocketrl.training.settings import DQNSettings
 from pocketrl.training.trainer import State, Task, Trainer, named, unnamed
 
@@ -134,9 +134,13 @@ class DQN(Trainer):
         return weights
 
     def _update(
-        self, trained: Trained, frozen: Array, scaling: LayerWeights, batch: dict[str, Array],
+        self,
+        trained: Trained,
+        frozen: Array,
+        scaling: LayerWeights,
+        batch: dict[str, Array],
         fade: Array,
-    ) -> tuple[Trained, Array]:  # fmt: skip
+    ) -> tuple[Trained, Array]:
         settings, model = self.settings, self.model
 
         def values(flat: Array, observations: Array) -> Array:
@@ -144,9 +148,13 @@ class DQN(Trainer):
 
         def learn(trained: Trained, batch: dict[str, Array]) -> tuple[Trained, Array]:
             targets = q_target(
-                jnp, batch["rewards"], batch["discounts"], batch["frozen"], batch.get("next_masks"),
+                jnp,
+                batch["rewards"],
+                batch["discounts"],
+                batch["frozen"],
+                batch.get("next_masks"),
                 values(trained.flat, batch["next_observations"]) if settings.double else None,
-            )  # fmt: skip
+            )
 
             def loss(weights: Weights, extra: Array) -> tuple[Array, Array]:
                 outputs = self.network(jnp, weights, batch["observations"])

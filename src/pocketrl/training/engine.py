@@ -14,7 +14,7 @@ import numpy as np
 import optax
 from platformdirs import user_cache_path
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
 from pocketrl.policy.fields import Array
 from pocketrl.policy.layers import LayerWeights
 from pocketrl.policy.network import Weights

@@ -22,9 +22,14 @@ class Imitation:
         self.update = jax.jit(self._update)
 
     def _update(
-        self, trained: Trained, scaling: LayerWeights, observations: Array, masks: Array,
-        chosen: Array, rate: Array,
-    ) -> tuple[Trained, Array]:  # fmt: skip
+        self,
+        trained: Trained,
+        scaling: LayerWeights,
+        observations: Array,
+        masks: Array,
+        chosen: Array,
+        rate: Array,
+    ) -> tuple[Trained, Array]:
         loss = partial(self._loss, observations, masks, chosen)
         slope, surprise = gradient(self.model, trained.flat, scaling, loss)
         return descend(trained, slope, rate, self.max_norm), surprise

@@ -2,8 +2,8 @@
 
 import math
 
+from pocketrl.base.errors import unknown
 from pocketrl.policy import Interface, PocketError
-from pocketrl.policy.errors import unknown
 from pocketrl.policy.layers import (
     Conv,
     Dense,

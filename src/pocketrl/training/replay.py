@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pocketrl.evaluation.stream import Step, Stream
+from pocketrl.envs.batched import BatchedEnv, Step
 
 BLOCK = 64  # priorities are summed in blocks, so a draw reads one short list and one block
 SMALLEST_PRIORITY = 1e-3
@@ -28,7 +28,7 @@ class Replay:
 
     xp: Any = np  # a GPU traces these methods with JAX
 
-    def __init__(self, stream: Stream, capacity: int, n_step: int, gamma: float) -> None:
+    def __init__(self, stream: BatchedEnv, capacity: int, n_step: int, gamma: float) -> None:
         self.stream, self.n_step, self.gamma = stream, n_step, gamma
         self.length = max(capacity // stream.count, 2 * (stream.stack + n_step + 2))
         size = -(-stream.count * self.length // BLOCK) * BLOCK
@@ -149,9 +149,12 @@ class Replay:
             self.slots.masks[where] = True if masks is None else masks
 
     def _write(
-        self, rows: slice | np.ndarray, observations: np.ndarray, masks: np.ndarray | None,
+        self,
+        rows: slice | np.ndarray,
+        observations: np.ndarray,
+        masks: np.ndarray | None,
         ages: np.ndarray | int,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.heads[rows] = where = self.following[self.heads[rows]]
         self.written += 1
         self._fill(where, observations[rows], None if masks is None else masks[rows])

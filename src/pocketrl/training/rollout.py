@@ -55,9 +55,16 @@ def collect(
     times, rows, last = (np.concatenate(part) for part in zip(*cuts, strict=True))
     dtype = np.float32 if actions.kind == "continuous" else np.int32
     return Rollout(
-        observations, np.stack(outputs), masks, np.array(chosen, dtype), rewards, stopped, real,
-        (times, rows), last,
-    )  # fmt: skip
+        observations,
+        np.stack(outputs),
+        masks,
+        np.array(chosen, dtype),
+        rewards,
+        stopped,
+        real,
+        (times, rows),
+        last,
+    )
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

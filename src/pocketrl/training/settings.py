@@ -11,9 +11,8 @@ from dataclasses import dataclass, field, fields
 from importlib.resources import files
 from typing import Any
 
-from pocketrl.evaluation.source import Source
-from pocketrl.policy import PocketError
-from pocketrl.policy.errors import unknown
+from pocketrl.base.errors import PocketError, unknown
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.policy.layers import ACTIVATIONS
 
 NETWORKS = ("auto", "dense", "per-device", "patches", "nature")
@@ -139,15 +138,15 @@ ALGORITHMS: dict[str, type[Settings]] = {
 
 
 def choose_settings(
-    source: Source, algo: str | None, changes: Mapping[str, Any]
+    source: EnvFactory, algo: str | None, changes: Mapping[str, Any]
 ) -> tuple[str, Settings]:
     """Return the algorithm and its settings for a world, with the user's `changes`."""
     pixels = source.interface.inputs.kind == "image"
-    defaults = _tuned("defaults")
+    defaults = tomllib.loads((files("pocketrl.training") / "defaults.toml").read_text("utf-8"))
     layers = [defaults["compiled"]] if source.compiled else []
     layers += [defaults["pixels"]] if pixels else []
-    for name in _tuned_names(source):
-        layers.append(_tuned(name).get("pixels", {}) if pixels else _tuned(name))
+    for table in source.rules.settings if source.rules else ():
+        layers.append(table.get("pixels", {}) if pixels else table)
     algo = algo or next((each["algo"] for each in reversed(layers) if "algo" in each), "ppo")
     if algo not in ALGORITHMS:
         raise unknown("algorithm", algo, ALGORITHMS)
@@ -167,22 +166,6 @@ def build_settings(algo: str, values: Mapping[str, Any]) -> Settings:
             raise unknown(f"{algo} setting", name, known)
         checked[name] = _check(name, value, getattr(defaults, name), **known[name].metadata)
     return ALGORITHMS[algo](**checked)
-
-
-def _tuned_names(source: Source) -> list[str]:
-    """Return the family, the game and the level of a compiled world."""
-    if not source.rules:
-        return []
-    package, _, family = source.rules.step.__module__.rpartition(".")[0].rpartition(".")
-    names = [family] * (package == "pocketrl.worlds") + [source.interface.name, source.name]
-    return list(dict.fromkeys(names))
-
-
-def _tuned(name: str) -> dict[str, Any]:
-    for file in (files("pocketrl.training") / "tuned").iterdir():
-        if file.name == f"{name}.toml":
-            return tomllib.loads(file.read_text("utf-8"))
-    return {}
 
 
 def _check(

@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from pocketrl.envs.batched import BatchedEnv, Step
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.episodes import TRAINING_SEEDS
-from pocketrl.evaluation.source import Source
-from pocketrl.evaluation.stream import Step, Stream
 from pocketrl.policy import Interface, PocketError, Policy
 from pocketrl.policy.network import Network, Weights
-from pocketrl.training.guide import Guide
+from pocketrl.training.explore.curriculum import Curriculum
+from pocketrl.training.explore.search import Route
 from pocketrl.training.model import Scaling
 from pocketrl.training.networks import build_network, prefer_low
-from pocketrl.training.search import Route
 from pocketrl.training.settings import Settings
 
 RECENT_EPISODES = 100
@@ -26,7 +26,7 @@ State = dict[str, np.ndarray]
 class Task:
     """What a trainer is given. `source` already has the options for training."""
 
-    source: Source
+    source: EnvFactory
     interface: Interface
     settings: Settings
     seed: int
@@ -65,8 +65,8 @@ class Trainer:
         self.scaling = Scaling(self.network, start.weights if start else None)
         self.recent: deque[float] = deque(maxlen=RECENT_EPISODES)
         envs = task.source.open(settings.envs, restart=self.restart, seed=self.new_seeds(1)[0])
-        self.stream = Stream(envs, task.interface, self.network.stack)
-        self.guide = Guide(task.source, self.stream, settings, self.rng)
+        self.stream = BatchedEnv(envs, task.interface, self.network.stack)
+        self.curriculum = Curriculum(task.source, self.stream, settings, self.rng)
 
     @property
     def steps(self) -> int:
@@ -74,12 +74,12 @@ class Trainer:
 
     def work(self, progress: float) -> dict[str, float]:
         """Search a little or, once that is over, learn a little. Return figures to log."""
-        if not self.guide.search:
-            return {**self.iterate(progress), **self.guide.figures()}
-        if route := self.guide.explore(progress):
+        if not self.curriculum.search:
+            return {**self.iterate(progress), **self.curriculum.figures()}
+        if route := self.curriculum.explore(progress):
             self.scaling.update(route.observations)
             self.take_up(route)
-        return self.guide.figures()
+        return self.curriculum.figures()
 
     def take_up(self, route: Route) -> None:
         """Note that the search has found `route`, and that every copy has restarted along it."""
@@ -104,7 +104,7 @@ class Trainer:
         self.stream.reset(self.new_seeds(self.stream.count))
 
     def close(self) -> None:
-        self.guide.close()
+        self.curriculum.close()
         self.stream.envs.close()
         vars(self).pop("update", None)  # a compiled method, whose cycle would keep all else alive
 
@@ -117,7 +117,7 @@ class Trainer:
         step = self.stream.step(chosen)
         if step.ended:
             self.recent.extend(step.ended.returns[-RECENT_EPISODES:].tolist())
-        return self.guide.shape(step)
+        return self.curriculum.shape(step)
 
     def fade(self, progress: float) -> np.float32:
         """Return the share of the learning rate that is left."""
@@ -129,9 +129,14 @@ class Trainer:
         frameskip = self.task.source.options.get("frameskip", 1) if self.task.source.rules else 1
         layers = tuple(getattr(layer, "plain", layer) for layer in network.layers)
         return Policy(
-            self.task.interface, layers, copied, self.head,  # type: ignore[arg-type]
-            frameskip=frameskip, stack=network.stack, **extra,
-        )  # fmt: skip
+            self.task.interface,
+            layers,
+            copied,
+            self.head,  # type: ignore[arg-type]
+            frameskip=frameskip,
+            stack=network.stack,
+            **extra,
+        )
 
     def require_finite(self, figures: Mapping[str, Any]) -> None:
         for name, value in figures.items():
@@ -144,7 +149,7 @@ class Trainer:
     def save(self) -> tuple[dict[str, Any], State]:
         """Return the trainer's whole state, as JSON and as arrays."""
         stream = self.stream
-        arrays = {**self.arrays(), **self.guide.arrays(), "moments": self.scaling.moments}
+        arrays = {**self.arrays(), **self.curriculum.arrays(), "moments": self.scaling.moments}
         if self.restart and hasattr(stream.envs, "snapshot"):
             arrays.update(world=stream.envs.snapshot(), returns=stream.returns)
             arrays.update({"stacks": stream.observations} if stream.stack > 1 else {})
@@ -158,7 +163,7 @@ class Trainer:
         self.recent.extend(header["recent"])
         self.scaling.moments = arrays["moments"]
         self.load_arrays(arrays)
-        self.guide.load_arrays(arrays)
+        self.curriculum.load_arrays(arrays)
         if "world" in arrays:
             stream.adopt(*stream.envs.restore(arrays["world"]))  # type: ignore[attr-defined]
             stream.returns = arrays["returns"]

@@ -1,7 +1,7 @@
 """Compiled worlds. Importing this registers each with Gymnasium as `pocketrl/NAME-v0`."""
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds.catalog import WORLDS, register
 from pocketrl.worlds.contract import CUT, ENDED, RUNNING, WON, Metric, World
-from pocketrl.worlds.kernel import kernel
 
 __all__ = ["CUT", "ENDED", "RUNNING", "WON", "WORLDS", "Metric", "World", "kernel", "register"]

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
-from pocketrl.policy import PocketError, checks
-from pocketrl.policy.errors import unknown
+from pocketrl.base import checks
+from pocketrl.base.errors import PocketError, unknown
 from pocketrl.worlds import loop
 from pocketrl.worlds.compiler import compiled, scenery_painter, specialise
 from pocketrl.worlds.contract import World
@@ -115,9 +115,14 @@ class Batch:
         )
         self.observations = self.out.observations.reshape(count, *shape)
         self.arguments = (
-            self.plans, self.copies, self.states, self.levels, self.actions, self._backdrop,
+            self.plans,
+            self.copies,
+            self.states,
+            self.levels,
+            self.actions,
+            self._backdrop,
             tuple(self.out),
-        )  # fmt: skip
+        )
 
     def run(self, command: int) -> int:
         """Carry out one of `loop`'s commands on every copy; return how many episodes ended."""

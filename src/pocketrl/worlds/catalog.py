@@ -9,12 +9,15 @@ from typing import Any, ClassVar
 
 import gymnasium
 
-from pocketrl.policy.checks import count
-from pocketrl.policy.errors import unknown
+from pocketrl.base.checks import count
+from pocketrl.base.errors import unknown
 from pocketrl.worlds import arcade, classic, dew, phone
 from pocketrl.worlds.contract import World
 
 WORLDS = {**dew.WORLDS, **arcade.WORLDS, **phone.WORLDS, **classic.WORLDS}
+# For each ending of a file that describes a world: its id, and the option that takes the path.
+WORLD_FILES = dict.fromkeys(dew.SUFFIXES, ("pocketrl/dew-v0", "scenario"))
+FILE_ADVICE = dew.ADVICE
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds.contract import Record
-from pocketrl.worlds.kernel import kernel
 
 GENERATOR = np.dtype([("key", np.uint64)])
 

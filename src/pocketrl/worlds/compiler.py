@@ -9,10 +9,11 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
+from pocketrl.base.kernel import is_kernel, kernel
 from pocketrl.worlds import loop
 from pocketrl.worlds.contract import World
-from pocketrl.worlds.kernel import OPTIONS, fingerprint, is_kernel, kernel, register_kernels
+from pocketrl.worlds.kernel import OPTIONS, fingerprint, register_kernels
 from pocketrl.worlds.mistakes import explain
 
 _RULES = {

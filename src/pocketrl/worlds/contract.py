@@ -18,11 +18,15 @@ their arguments. `state` is one copy's state, `level` is read-only data that all
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pocketrl.policy import Actions, Field, Inputs, Interface
+from pocketrl.policy.layers import Layer
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Record = Any  # one element of a structured array, or a named tuple of arrays
 Table = dict[str, np.ndarray]  # columns by name
@@ -44,6 +48,7 @@ class Metric(NamedTuple):
     label: str = ""
     scale: float = 1.0
     digits: int = 2
+    finer: tuple[str, float] | None = None  # another label and scale, for when figures are small
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -84,6 +89,13 @@ class World:
     trace: Callable[[Record, Record], dict[str, Table]] | None = None
     # Plain Python, given (state, level): the arguments for a user's own function that acts.
     arguments: Callable[[Record, Record], tuple[Any, ...]] | None = None
+    # Plain Python, given a `trace`: titles and Matplotlib figures for the report of a run.
+    figures: Callable[[dict[str, Table]], list[tuple[str, "Figure"]]] | None = None
+    # Tables of training settings, weakest first, in the form of `training/defaults.toml`.
+    settings: tuple[Mapping[str, Any], ...] = ()
+    # Given the inputs, `hidden` and the settings that `[network]` declares there: the layers to
+    # train, or None for the usual ones.
+    network: Callable[..., tuple[Layer, ...] | None] | None = None
 
     @property
     def action_count(self) -> int:

@@ -7,33 +7,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pocketrl.base.kernel import is_kernel, unregistered
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without Numba's runtime, arrays carry no reference counts and allocating is a compile error.
 # NumPy's error model drops the zero check before each division.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-_marked: set[Callable[..., Any]] = set()
-_unregistered: list[Callable[..., Any]] = []
-
-
-def kernel(function: Function) -> Function:
-    """Mark a scalar function for compiling. It stays plain Python, and Numba is not loaded yet."""
-    _marked.add(function)
-    _unregistered.append(function)
-    return function
-
 
 def register_kernels() -> None:
     """Let compiled code call every function that has been marked so far."""
     from numba.extending import register_jitable
 
-    while _unregistered:
-        register_jitable(**OPTIONS)(_unregistered.pop())
-
-
-def is_kernel(value: object) -> bool:
-    return isinstance(value, FunctionType) and value in _marked
+    while unregistered:
+        register_jitable(**OPTIONS)(unregistered.pop())
 
 
 def fingerprint(*functions: Callable[..., Any]) -> str:

@@ -66,9 +66,17 @@ def show_pixels(
 
 
 def run(
-    first: int, last: int, command: int, plans: np.ndarray, copies: np.ndarray, states: Any,
-    levels: Any, actions: np.ndarray, backdrop: np.ndarray, buffers: tuple[np.ndarray, ...],
-) -> int:  # fmt: skip
+    first: int,
+    last: int,
+    command: int,
+    plans: np.ndarray,
+    copies: np.ndarray,
+    states: Any,
+    levels: Any,
+    actions: np.ndarray,
+    backdrop: np.ndarray,
+    buffers: tuple[np.ndarray, ...],
+) -> int:
     """Carry out a command on a range of copies, and return how many episodes ended.
 
     For RESET, `actions` says which copies are meant, and for SHOW, which get fresh generators.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numba
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
 
 _PLACE = re.compile(r'File "(.+?)", line (\d+):')
 _RECORD = re.compile(r"Record\((?:(?!Record\().)*?;\d+;(?:True|False)\)")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocketrl.worlds.kernel import kernel
+from pocketrl.base.kernel import kernel
 
 THINNEST_BAR = 1.25  # pixels: at exactly one, a bar could slip between their centres
 BOX, OVAL, TRAPEZIUM = 0, 1, 2
@@ -56,16 +56,29 @@ def sprite(canvas: Canvas, shapes: np.ndarray, x: float, y: float, facing: float
         if k and fine and part.kind != TRAPEZIUM:  # a missing slice would split a polygon
             continue
         _fill(
-            canvas, part.kind, x + facing * part.x, y + part.y, part.half, part.height,
-            facing * part.lean, part.flare, part.colour,
-        )  # fmt: skip
+            canvas,
+            part.kind,
+            x + facing * part.x,
+            y + part.y,
+            part.half,
+            part.height,
+            facing * part.lean,
+            part.flare,
+            part.colour,
+        )
 
 
 @kernel
 def bar(
-    canvas: Canvas, x: float, y: float, cos: float, sin: float, length: float, thickness: float,
+    canvas: Canvas,
+    x: float,
+    y: float,
+    cos: float,
+    sin: float,
+    length: float,
+    thickness: float,
     colour: int,
-) -> None:  # fmt: skip
+) -> None:
     """Fill a rectangle centred on (x, y) that runs along (cos, sin), at least a pixel thick."""
     least = THINNEST_BAR / min(canvas.scale_x, canvas.scale_y)
     along, across = max(length, least) / 2, max(thickness, least) / 2
@@ -89,9 +102,16 @@ def _edge(position: float) -> int:
 
 @kernel
 def _fill(
-    canvas: Canvas, kind: int, x: float, y: float, half: float, height: float, lean: float,
-    flare: float, colour: int,
-) -> None:  # fmt: skip
+    canvas: Canvas,
+    kind: int,
+    x: float,
+    y: float,
+    half: float,
+    height: float,
+    lean: float,
+    flare: float,
+    colour: int,
+) -> None:
     top = _edge(y * canvas.scale_y)
     bottom = max(_edge((y + height) * canvas.scale_y), top + 1)
     left, right = _edge((x - half) * canvas.scale_x), _edge((x + half) * canvas.scale_x)

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.error import ResetNeeded
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
 from pocketrl.worlds import loop
 from pocketrl.worlds.batch import Batch
 from pocketrl.worlds.contract import World

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
 from pocketrl.worlds.rows import arrays_of, bytes_of
 
 WORD = 8

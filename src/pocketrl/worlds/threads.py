@@ -7,7 +7,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
 
 Result = TypeVar("Result")
 

@@ -9,8 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from pocketrl.policy import PocketError
-from pocketrl.policy.errors import unknown
+from pocketrl.base.errors import PocketError, unknown
 from pocketrl.worlds import loop
 from pocketrl.worlds.batch import Batch
 from pocketrl.worlds.contract import World

@@ -24,9 +24,11 @@ SLACK = 0.03
 def test_a_shipped_policy_earns_its_published_score(level, prefix, sticky):
     row = PUBLISHED[level]
     [score] = pocketrl.evaluate(
-        level, "pretrained", episodes=int(row["episodes"]),
+        level,
+        "pretrained",
+        episodes=int(row["episodes"]),
         options={"repeat_action_probability": sticky},
-    )  # fmt: skip
+    )
     published = float(row[f"{prefix}return"]), float(row[f"{prefix}wins"])
     assert (score["return"], score["win_rate"]) == pytest.approx(published, abs=SLACK)
 

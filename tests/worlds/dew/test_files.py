@@ -3,7 +3,7 @@
 import pytest
 
 from pocketrl import PocketError
-from pocketrl.worlds.dew.read_csv import read_jobs
+from pocketrl.worlds.dew.formats.read_csv import read_jobs
 from pocketrl.worlds.dew.world import load
 from tests.worlds.dew.helpers import make, play, tables, write
 

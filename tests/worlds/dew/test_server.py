@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 
 from pocketrl import PocketError
-from pocketrl.worlds.dew import wire
+from pocketrl.worlds.dew.formats import wire
 from pocketrl.worlds.dew.server import Server
 from tests.worlds.dew.helpers import REFERENCE, make, needs_reference, play, write
 

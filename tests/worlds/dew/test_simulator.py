@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pocketrl.worlds.dew.simulator_.events import OUTCOMES
+from pocketrl.worlds.dew.simulator_.models import MODELS, DeviceModel, build, steady_drain
+from pocketrl.worlds.dew.simulator_.scenario import Device, OwnerLoad
 
-from pocketrl.worlds.dew.models import MODELS, Model, build, steady_drain
-from pocketrl.worlds.dew.scenario import Device, OwnerLoad
-from pocketrl.worlds.dew.simulator import OUTCOMES
 from tests.worlds.dew.helpers import PAPER, follow, listed, make, play, tables
 
 MIB = 2**20
 CHUNK_MS = 2560  # 1 MiB at -50 dBm
 BOARD = Device("board", 1e6)
 # Lasts ten hours idle and one hour busy, and is too large for the radio to matter.
-PHONE = build("phone", Model(1e6, 1e9, 0, steady_drain(10), steady_drain(1)))
+PHONE = build("phone", DeviceModel(1e6, 1e9, 0, steady_drain(10), steady_drain(1)))
 
 
 def times(envs):

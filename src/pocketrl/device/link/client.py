@@ -10,20 +10,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pocketrl.device.conduct import MAX_ACTIONS
+from pocketrl.base.checks import count, number
+from pocketrl.device.callbacks import MAX_ACTIONS
 from pocketrl.device.database import Location, home
-from pocketrl.device.link import messages
 from pocketrl.device.link.link import SURPRISED_EPSILON, SURPRISED_STEPS, Link
-from pocketrl.device.link.messages import FEDERATED, MAX_NUMBER, MAX_WAIT, Message
 from pocketrl.device.link.settings import Cloud, Criteria, Status, require_criteria, when_online
 from pocketrl.device.link.transport import Denied, parse, within
 from pocketrl.device.sensor import MAX_CATEGORIES
 from pocketrl.device.store import Store
 from pocketrl.learning import transition_dtype
 from pocketrl.learning.dyna import Cell, Dyna
-from pocketrl.learning.scouting import Scout
+from pocketrl.learning.frontier import FrontierExplorer
 from pocketrl.policy import Actions, Field, Inputs, Interface, PocketError, Policy
-from pocketrl.policy.checks import count, number
+from pocketrl.protocol import messages
+from pocketrl.protocol.messages import FEDERATED, MAX_NUMBER, MAX_WAIT, Message
 
 SYNC_EVERY = 2.0
 SAVE_SECONDS = 30.0  # the most local learning that a kill can undo; the outbox loses nothing
@@ -235,11 +235,11 @@ class Client(Link):
     def _choose(self, cell: Cell, epsilon: float, curious: bool) -> int:
         with self._lock:
             row = self.table.index.get(cell)
-            if row is not None and curious and (action := self._scout.curious(row)) is not None:
+            if row is not None and curious and (action := self._explorer.curious(row)) is not None:
                 return action
             if row is None or self._rng.random() < epsilon:
                 return self._rng.randrange(self._actions)
-            return self._scout.best(row)
+            return self._explorer.best(row)
 
     def _ask(self, cell: Cell, epsilon: float) -> int | None:
         try:
@@ -294,7 +294,7 @@ class Client(Link):
 
     def _start_table(self, gamma: float, max_states: int) -> None:
         self.table = Dyna(self.interface, rule=self._rule, gamma=gamma, max_states=max_states)
-        self._scout = Scout(self.table, self._rng)
+        self._explorer = FrontierExplorer(self.table, self._rng)
 
     def _restore(self, store: Store) -> None:
         own = {"states": self._sizes, "actions": self._actions}

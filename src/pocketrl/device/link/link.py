@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from pocketrl.device.link.messages import MAX_BODY, SHARED, Message, checked, write_transitions
+from pocketrl.base.checks import count, number
+from pocketrl.base.errors import PocketError
 from pocketrl.device.link.outbox import Outbox, Parcel
 from pocketrl.device.link.settings import Cloud, Status
 from pocketrl.device.link.transport import Denied, Refused, Transport, Unreachable, parse, within
 from pocketrl.device.store import Store
 from pocketrl.learning import Transitions
-from pocketrl.policy import PocketError
-from pocketrl.policy.checks import count, number
+from pocketrl.protocol.messages import MAX_BODY, SHARED, Message, checked, write_transitions
 
 log = logging.getLogger("pocketrl")
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocketrl.device.link.messages import MAX_COUNT, SHARED, Message
 from pocketrl.device.link.usefulness import most_useful
 from pocketrl.device.store import Store
 from pocketrl.learning import Transitions
+from pocketrl.protocol.messages import MAX_COUNT, SHARED, Message
 
 CONSIDERED = 10_000  # the newest records, among which a burst is chosen
 

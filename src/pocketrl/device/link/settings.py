@@ -7,9 +7,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from pocketrl.device.link.messages import MAX_BATCH, MODES, TOKEN_PREFIX
-from pocketrl.policy import PocketError
-from pocketrl.policy.checks import count, is_loopback, number
+from pocketrl.base.checks import count, is_loopback, number
+from pocketrl.base.errors import PocketError
+from pocketrl.protocol.messages import MAX_BATCH, MODES, TOKEN_PREFIX
 
 TOKEN = re.compile(rf"{TOKEN_PREFIX}_({'|'.join(MODES)})_[0-9a-f]{{48}}")
 

@@ -10,9 +10,9 @@ from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from pocketrl.device.link.messages import MAX_REPLY, Message
+from pocketrl.base.errors import PocketError
 from pocketrl.device.link.settings import Cloud
-from pocketrl.policy import PocketError
+from pocketrl.protocol.messages import MAX_REPLY, Message
 
 Result = TypeVar("Result")
 SMOOTHING = 0.2  # the weight of the latest request in the loss and the delay

@@ -58,9 +58,13 @@ class ResidentActorCritic(Resident, ActorCritic):
         return self._shuffle(self.new_key(), steps) if self.ppo else None
 
     def _rolled(
-        self, live: Live, discounted: Array, flats: dict[str, Array], scaling: LayerWeights,
+        self,
+        live: Live,
+        discounted: Array,
+        flats: dict[str, Array],
+        scaling: LayerWeights,
         key: Array,
-    ) -> tuple[Live, Array, ValuedRollout, Array, Array, Log]:  # fmt: skip
+    ) -> tuple[Live, Array, ValuedRollout, Array, Array, Log]:
         settings, width = self.settings, self.stream.action_count
 
         def forward(role: str, observations: Array) -> Array:
@@ -79,9 +83,15 @@ class ResidentActorCritic(Resident, ActorCritic):
             cut, nothing = moved.stopped & ~moved.terminated, jnp.zeros_like(values)
             ahead = jax.lax.cond(cut.any(), value, lambda _: nothing, moved.last_observations)
             step = ValuedRollout(
-                live.observations, outputs, live.masks, actions, moved.rewards,
-                jnp.where(moved.stopped, 0, settings.gamma), values, jnp.where(cut, ahead, 0),
-            )  # fmt: skip
+                live.observations,
+                outputs,
+                live.masks,
+                actions,
+                moved.rewards,
+                jnp.where(moved.stopped, 0, settings.gamma),
+                values,
+                jnp.where(cut, ahead, 0),
+            )
             return after, (step, log)
 
         keys = jax.random.split(key, (settings.horizon, 2))

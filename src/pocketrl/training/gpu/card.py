@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from pocketrl.evaluation.source import Source
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.training.engine import start_jax
 
 RESIDENT_TRAINERS = {
@@ -43,7 +43,7 @@ def card_bytes() -> int:
     return find_card().memory_stats()["bytes_limit"]
 
 
-def why_on_cpu(source: Source, algo: str) -> str:
+def why_on_cpu(source: EnvFactory, algo: str) -> str:
     """Return why a run's worlds step on the CPU, or nothing where they can step on the card."""
     if not (source.rules and source.rules.portable):
         return f"{source.name} has no GPU kernel"

@@ -3,8 +3,8 @@
 from contextlib import closing
 from typing import Any
 
-from pocketrl.evaluation.source import Source
-from pocketrl.evaluation.spaces import as_set
+from pocketrl.envs.factory import EnvFactory
+from pocketrl.envs.spaces import as_set
 from pocketrl.policy import Interface, PocketError
 from pocketrl.training.engine import JAX_MULTIPLICATIONS
 from pocketrl.training.gpu import card, sizing
@@ -15,7 +15,7 @@ LEAST_RUN = 3e11  # multiplications. A CPU does fewer in about the time of compi
 GRADIENT = 3  # passes through a network
 
 
-def faster_device(source: Source, algo: str, settings: Settings) -> str:
+def faster_device(source: EnvFactory, algo: str, settings: Settings) -> str:
     """Return `gpu` if a run has enough work for a card, and there is one that can take it."""
     source = source.with_options({**settings.options, **settings.train_options})
     interface = source.interface
@@ -34,7 +34,7 @@ def faster_device(source: Source, algo: str, settings: Settings) -> str:
     return "gpu"
 
 
-def work(source: Source, interface: Interface, settings: Settings) -> float:
+def work(source: EnvFactory, interface: Interface, settings: Settings) -> float:
     """Return the multiplications of acting and learning, for one step of one copy."""
     passes = 1.0
     if isinstance(settings, A2CSettings):

@@ -8,9 +8,9 @@ from pocketrl.policy.choice import choose
 from pocketrl.policy.fields import Array
 from pocketrl.policy.layers import LayerWeights
 from pocketrl.training.dqn import DQN
+from pocketrl.training.explore.search import Route
 from pocketrl.training.gpu.replay import ResidentReplay, Ring, TracedReplay
 from pocketrl.training.gpu.resident import Live, Log, Resident
-from pocketrl.training.search import Route
 from pocketrl.training.trainer import Task
 
 
@@ -35,9 +35,13 @@ class ResidentDQN(Resident, DQN):
 
     def _gather(self, epsilon: float) -> Array:
         self.live, self.replay.ring, log = self._roll(
-            self.live, self.replay.ring, self.trained.flat, self.scaling.weights,
-            np.float32(epsilon), self.new_key(),
-        )  # fmt: skip
+            self.live,
+            self.replay.ring,
+            self.trained.flat,
+            self.scaling.weights,
+            np.float32(epsilon),
+            self.new_key(),
+        )
         self.record(log, self.settings.horizon)
         return self.live.observations
 

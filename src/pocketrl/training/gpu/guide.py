@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from pocketrl.policy.fields import Array
-from pocketrl.training.backward import TRIALS
-from pocketrl.training.bonus import slots_of
-from pocketrl.training.guide import Guide
+from pocketrl.training.explore.backward import TRIALS
+from pocketrl.training.explore.bonus import slots_of
+from pocketrl.training.explore.curriculum import Curriculum
 
 if TYPE_CHECKING:
     from pocketrl.training.gpu.resident import Live
@@ -35,25 +35,25 @@ class Starts(NamedTuple):
 
 
 class TracedGuide:
-    """Carries a `Guide`'s state to the card and back, and does its work in between."""
+    """Carries a `Curriculum`'s state to the card and back, and does its work in between."""
 
-    def __init__(self, guide: Guide) -> None:
-        self.guide = guide
+    def __init__(self, guide: Curriculum) -> None:
+        self.curriculum = guide
 
     def counts(self) -> Counts | None:
-        if not (bonus := self.guide.bonus):
+        if not (bonus := self.curriculum.bonus):
             return None
         ranges: Array = bonus.cells.ranges
         if not (bonus.cells.own or ranges.size):  # compiled code needs their shape from the start
-            readings = self.guide.stream.observations[0].size // self.guide.stream.stack
+            readings = self.curriculum.stream.observations[0].size // self.curriculum.stream.stack
             ranges = np.array([[np.inf], [-np.inf]], np.float32).repeat(readings, axis=1)
         return Counts(bonus.visits.astype(np.float32), ranges)
 
     def starts(self) -> Starts | None:
-        if not (starts := self.guide.starts):
+        if not (starts := self.curriculum.starts):
             return None
         route = starts.route
-        envs: Any = self.guide.source.open(starts.length, restart=False)
+        envs: Any = self.curriculum.source.open(starts.length, restart=False)
         with closing(envs):
             envs.restore(route.snapshots)
             rows = {**envs.batch.memory(), "observations": route.observations}
@@ -62,16 +62,16 @@ class TracedGuide:
         return Starts(rows, route.to_earn, *window)
 
     def fetch(self, counts: Counts | None, starts: Starts | None) -> None:
-        """Bring the guide up to date, for a checkpoint."""
-        if counts and (bonus := self.guide.bonus):
+        """Bring the curriculum up to date, for a checkpoint."""
+        if counts and (bonus := self.curriculum.bonus):
             bonus.visits = np.array(counts.visits, np.int64)
             bonus.cells.ranges = np.array(counts.ranges)
-        if starts and (backward := self.guide.starts):
+        if starts and (backward := self.curriculum.starts):
             backward.starts[:], backward.left[:] = starts.starts, starts.left
 
     def tally(self, starts: Starts, horizon: int) -> Starts:
         """Judge the window after a rollout. Of a great many trials, only the share counts."""
-        backward = self.guide.starts
+        backward = self.curriculum.starts
         assert backward
         trials, successes = np.asarray(starts.judged).tolist()
         backward.waited += horizon * backward.stream.count
@@ -80,7 +80,7 @@ class TracedGuide:
 
     def bonus(self, counts: Counts, seen: Array, own: Array | None) -> tuple[Array, Counts]:
         """Count a step that led to `seen`, or to the world's `own` cells, and return its bonus."""
-        bonus, ranges = self.guide.bonus, counts.ranges
+        bonus, ranges = self.curriculum.bonus, counts.ranges
         assert bonus
         with jax.enable_x64():  # so that a cell has the same slot on either device
             if own is None:
@@ -95,7 +95,7 @@ class TracedGuide:
         self, live: "Live", stopped: Array, returns: Array, won: Array, key: Any
     ) -> tuple["Live", Array]:
         """Start anew the copies that `stopped` or are out of time, and return which those are."""
-        backward, old = self.guide.starts, live.starts
+        backward, old = self.curriculum.starts, live.starts
         assert backward and old
         ended = stopped | (old.left == 1)
         judged = jnp.stack(backward.judge(old.front, old.starts, old.to_earn, returns, won))
@@ -115,7 +115,7 @@ class TracedGuide:
 
     def _reseeded(self, copies: Array, key: Array) -> Array:
         """Give rows of bytes fresh generators, for which any bits will do."""
-        envs: Any = self.guide.stream.envs
+        envs: Any = self.curriculum.stream.envs
         generators, first = envs.batch.copies.dtype.fields["rngs"]
         bits = jax.random.bits(key, (len(copies), generators.itemsize), np.uint8)
         return copies.at[:, first : first + generators.itemsize].set(bits)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pocketrl.evaluation.stream import Ended, Step
+from pocketrl.envs.batched import Ended, Step
 from pocketrl.policy.fields import Array
 from pocketrl.training.gpu.resident import Live, Moved
 from pocketrl.training.replay import Replay, Slots

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
 from pocketrl.policy.fields import Array
 from pocketrl.policy.history import first_frames, push_frames
-from pocketrl.training.gpu.guide import Counts, Starts, TracedGuide, by_row
-from pocketrl.training.search import Route
+from pocketrl.training.explore.search import Route
+from pocketrl.training.gpu.curriculum import Counts, Starts, TracedGuide, by_row
 from pocketrl.training.trainer import RECENT_EPISODES, State, Task, Trainer
 
 MEMORY = ("copies", "states")
@@ -20,7 +20,7 @@ SHOWN = ("observations", "masks", "flags", "final_observations", "final_masks")
 
 
 class Live(NamedTuple):
-    """What a `Stream` and its copies hold between steps."""
+    """What a `BatchedEnv` and its copies hold between steps."""
 
     copies: Array
     states: Array
@@ -65,7 +65,7 @@ class Resident(Trainer):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         envs: Any = self.stream.envs
-        self._copies, self._guide = envs.batch, TracedGuide(self.guide)
+        self._copies, self._guide = envs.batch, TracedGuide(self.curriculum)
         shown = {name: getattr(envs.batch.out, name) for name in SHOWN}
         shown["short_rewards"] = np.zeros(self.stream.count, np.float32)
         self._shown = {name: array for name, array in shown.items() if array.size}
@@ -141,7 +141,7 @@ class Resident(Trainer):
             last_masks |= ~last_masks.any(axis=1, keepdims=True)
             sound &= masks.any(axis=1) | (stopped & (not self.restart))
         won &= self._copies.world.winnable
-        rewards = self.guide.pay(jnp, out["short_rewards"], terminated & ~won)
+        rewards = self.curriculum.pay(jnp, out["short_rewards"], terminated & ~won)
         log = Log(jnp.where(stopped, returns, jnp.nan), sound)
         live = live._replace(observations=seen, masks=masks)
         if live.counts:

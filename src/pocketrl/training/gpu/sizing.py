@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from pocketrl.evaluation.source import Source
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.policy import Interface, PocketError
 from pocketrl.training.gpu import card
 from pocketrl.training.model import Model
@@ -24,7 +24,9 @@ STEP_BYTES = 64  # of a step's action, reward, flags and targets
 PASSES = 3  # a gradient step holds each layer's outputs, their gradients and a scratch copy
 
 
-def scaled(source: Source, algo: str, settings: Settings, changes: Mapping[str, Any]) -> Settings:
+def scaled(
+    source: EnvFactory, algo: str, settings: Settings, changes: Mapping[str, Any]
+) -> Settings:
     """Return settings that make as many updates as on a CPU, each from several times the steps.
 
     The factor is halved until the run fits the card and any budget of the user's. What the user has
@@ -46,7 +48,7 @@ def scaled(source: Source, algo: str, settings: Settings, changes: Mapping[str, 
     return settings
 
 
-def require_room(source: Source, interface: Interface, algo: str, settings: Settings) -> None:
+def require_room(source: EnvFactory, interface: Interface, algo: str, settings: Settings) -> None:
     """Refuse a run that would not fit, naming the setting that takes the most."""
     parts, room = needs(source, interface, algo, settings), card.card_bytes()
     if (total := sum(parts.values())) > room:
@@ -56,7 +58,9 @@ def require_room(source: Source, interface: Interface, algo: str, settings: Sett
         )
 
 
-def needs(source: Source, interface: Interface, algo: str, settings: Settings) -> dict[str, int]:
+def needs(
+    source: EnvFactory, interface: Interface, algo: str, settings: Settings
+) -> dict[str, int]:
     """Estimate the bytes that a run keeps on the card, by the change that shrinks each part."""
     rows = rows_of(source, interface)
     frame = abs(math.prod(interface.inputs.shape)) * rows
@@ -81,7 +85,7 @@ def needs(source: Source, interface: Interface, algo: str, settings: Settings) -
     return parts
 
 
-def rows_of(source: Source, interface: Interface) -> int:
+def rows_of(source: EnvFactory, interface: Interface) -> int:
     """Return the devices in an observation that is a set of them, and 1 for any other."""
     if interface.inputs.kind != "set":
         return 1

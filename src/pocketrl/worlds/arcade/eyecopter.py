@@ -9,12 +9,12 @@ import sys
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds import art
 from pocketrl.worlds.arcade import parts
 from pocketrl.worlds.arcade.parts import BOX, cell_of, overlaps, put, put_pair, put_waves, record
 from pocketrl.worlds.arcade.scenery import COIN, INK, WHITE, cloud
 from pocketrl.worlds.contract import ENDED, RUNNING, WON, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, sprite
 
 WIDTH, HEIGHT = 900, 700

@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds import art
 from pocketrl.worlds.arcade import onion_level as plan
 from pocketrl.worlds.arcade import parts
@@ -16,7 +17,6 @@ from pocketrl.worlds.arcade.onion_level import COINS, CRATE, ENEMY, FLYERS, PILL
 from pocketrl.worlds.arcade.parts import cell_of, meets, put, put_pair, put_waves, record
 from pocketrl.worlds.arcade.scenery import COIN, INK, WHITE, cloud, eyes
 from pocketrl.worlds.contract import ENDED, RUNNING, WON, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, box, disc, sprite
 
 WIDTH, HEIGHT, VIEW_BEHIND = 600, 500, 200.0

@@ -84,7 +84,14 @@ def build() -> np.ndarray:
         first_coin = [*passed, False].index(False)
         columns.append(parts.filled(COLUMN, solids=near, grounds=grounds, first_coin=first_coin))
     return parts.filled(
-        LEVEL, start=START, spring=SPRING, goal=GOAL, solids=solids, coins=coins, columns=columns,
+        LEVEL,
+        start=START,
+        spring=SPRING,
+        goal=GOAL,
+        solids=solids,
+        coins=coins,
+        columns=columns,
         walkers=[(*walker, True) for walker in WALKER_STARTS],
-        flyers=[(*flyer, True) for flyer in FLYER_STARTS], ball=(*BALL_START, True),
-    )  # fmt: skip
+        flyers=[(*flyer, True) for flyer in FLYER_STARTS],
+        ball=(*BALL_START, True),
+    )

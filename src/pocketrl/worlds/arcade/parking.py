@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds import art
 from pocketrl.worlds.arcade import parts
 from pocketrl.worlds.arcade.parts import BOX, cell_of, overlaps, put_pair, put_waves, record
 from pocketrl.worlds.arcade.scenery import INK
 from pocketrl.worlds.contract import ENDED, RUNNING, WON, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, bar
 
 WIDTH, HEIGHT, ZOOM, VIEW_LEFT, VIEW_TOP = 936, 636, 6.0, -53.0, 53.0
@@ -214,9 +214,15 @@ def cell(state: Record, level: Record) -> int:
 
 @kernel
 def _part(
-    canvas: Canvas, x: float, y: float, cos: float, sin: float, length: float, width: float,
+    canvas: Canvas,
+    x: float,
+    y: float,
+    cos: float,
+    sin: float,
+    length: float,
+    width: float,
     colour: int,
-) -> None:  # fmt: skip
+) -> None:
     x, y = ZOOM * (x - VIEW_LEFT), ZOOM * (VIEW_TOP - y)
     bar(canvas, x, y, sin, cos, ZOOM * length, ZOOM * width, colour)
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field
 from pocketrl.worlds.contract import ENDED, RUNNING, Metric, Record, World
-from pocketrl.worlds.kernel import kernel
+from pocketrl.worlds.tuned import tuned
 
 TIMEOUT_REWARD = -1.0
 
@@ -55,9 +56,11 @@ def key_map(held: Sequence[str]) -> dict[tuple[str, ...], int]:
 
 def arcade_world(game: ModuleType, level: np.ndarray, scenery: np.ndarray, **rest: Any) -> World:
     """Return one level of a game, from the names that every game's module defines."""
+    name = game.__name__.rpartition(".")[2]
     timed = "timed_out" in game.STATE.names
     settings: dict[str, Any] = {
-        "name": game.__name__.rpartition(".")[2],
+        "name": name,
+        "settings": tuned("arcade", "arcade", name),
         "state": game.STATE,
         "fields": game.FIELDS,
         "actions": tuple(game.ACTIONS),
@@ -65,7 +68,7 @@ def arcade_world(game: ModuleType, level: np.ndarray, scenery: np.ndarray, **res
         "view": (game.WIDTH, game.HEIGHT),
         "metrics": (Metric("timed_out"),) * timed,
         "measure": _measure if timed else None,
-        **{name: getattr(game, name) for name in ("reset", "step", "observe", "draw", "cell")},
+        **{rule: getattr(game, rule) for rule in ("reset", "step", "observe", "draw", "cell")},
     }
     return World(level=level, scenery=scenery, winnable=True, **settings | rest)
 
@@ -113,9 +116,13 @@ def overlaps(box: Record, x: float, y: float, width: float, height: float) -> bo
 
 @kernel
 def narrow(
-    room: tuple[float, float, float, float], box: Record, x: float, y: float, width: float,
+    room: tuple[float, float, float, float],
+    box: Record,
+    x: float,
+    y: float,
+    width: float,
     height: float,
-) -> tuple[float, float, float, float]:  # fmt: skip
+) -> tuple[float, float, float, float]:
     """Return the `room` left, right, above and below a body, as far as `box` leaves it free."""
     left, right, above, below = room
     if meets(box.y, box.height, y, height):

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds import art
 from pocketrl.worlds.arcade import parts
 from pocketrl.worlds.arcade.parts import BOX, cell_of, overlaps, put, put_pair, put_waves, record
 from pocketrl.worlds.arcade.scenery import COIN, INK, SKIN, WHITE, eyes
 from pocketrl.worlds.contract import ENDED, RUNNING, WON, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, box, sprite
 
 WIDTH, HEIGHT = 900, 700

@@ -9,13 +9,13 @@ import sys
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds import art
 from pocketrl.worlds.arcade import parts
 from pocketrl.worlds.arcade.parts import add, cell_of, meets, put_pair, put_waves, record, remove
 from pocketrl.worlds.arcade.scenery import INK, SKIN, WHITE, eyes, tree
 from pocketrl.worlds.chance import randint
 from pocketrl.worlds.contract import ENDED, RUNNING, WON, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, box, sprite
 
 WIDTH, HEIGHT = 700, 700

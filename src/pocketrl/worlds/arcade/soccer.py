@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds import art
 from pocketrl.worlds.arcade import parts
 from pocketrl.worlds.arcade.parts import BOX, cell_of, overlaps, put_pair, put_waves, record
 from pocketrl.worlds.arcade.scenery import INK, WHITE
 from pocketrl.worlds.contract import ENDED, RUNNING, WON, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, bar, disc
 
 WIDTH, HEIGHT = 600, 600  # a smaller field is magnified

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds import art
 from pocketrl.worlds.arcade import parts
 from pocketrl.worlds.arcade.parts import add, cell_of, put, put_pair, put_waves, record, remove
 from pocketrl.worlds.arcade.scenery import INK, WHITE, tree
 from pocketrl.worlds.contract import ENDED, RUNNING, WON, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, sprite
 
 WIDTH, HEIGHT = 500, 500
@@ -240,6 +240,10 @@ def make(level: int) -> World:
     lights = max(lane.light for lane in lanes)
     keys = list(ACTIONS.values())[: 1 + lights] if lights > 1 else ["", "space"]
     return parts.arcade_world(
-        sys.modules[__name__], data, _scenery(lanes), actions=tuple(ACTIONS)[: 1 + lights],
-        keys=parts.key_map(keys), taps=True,
-    )  # fmt: skip
+        sys.modules[__name__],
+        data,
+        _scenery(lanes),
+        actions=tuple(ACTIONS)[: 1 + lights],
+        keys=parts.key_map(keys),
+        taps=True,
+    )

@@ -8,12 +8,12 @@ import sys
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds import art
 from pocketrl.worlds.arcade import parts
 from pocketrl.worlds.arcade.parts import add, cell_of, meets, put, put_pair, record, remove
 from pocketrl.worlds.arcade.scenery import INK, SKIN, cloud, eyes, tree
 from pocketrl.worlds.contract import ENDED, RUNNING, WON, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, sprite
 
 WIDTH, HEIGHT = 500, 500

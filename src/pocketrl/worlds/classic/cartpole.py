@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field
 from pocketrl.worlds.chance import uniform
 from pocketrl.worlds.contract import ENDED, RUNNING, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, box
+from pocketrl.worlds.tuned import tuned
 
 GRAVITY = 9.8
 POLE_MASS, TOTAL_MASS = 0.1, 1.1
@@ -72,6 +73,7 @@ def draw(state: Record, level: Record, canvas: Canvas) -> None:
 def make() -> World:
     return World(
         name="cartpole",
+        settings=tuned("classic", "cartpole"),
         state=STATE,
         fields=tuple(Field(name) for name in STATE.names or ()),
         actions=("left", "right"),

@@ -6,10 +6,11 @@ Observation: the cell, from 0. Actions: left, right; the ends hold. A step that 
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field
 from pocketrl.worlds.contract import RUNNING, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, box
+from pocketrl.worlds.tuned import tuned
 
 CELLS, PRIZE_CELL, COST_CELL = 10, 9, 5
 PRIZE, COST = 10.0, -1.0
@@ -47,6 +48,7 @@ def draw(state: Record, level: Record, canvas: Canvas) -> None:
 def make() -> World:
     return World(
         name="corridor",
+        settings=tuned("classic", "corridor"),
         state=STATE,
         fields=(Field("cell", categories=CELLS),),
         actions=("left", "right"),

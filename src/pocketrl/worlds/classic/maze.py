@@ -6,12 +6,13 @@ the goal pays 1 and ends the episode. The shortest path of the 6 x 9 maze takes 
 
 import numpy as np
 
+from pocketrl.base.checks import count, number
+from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field
-from pocketrl.policy.checks import count, number
 from pocketrl.worlds.chance import randint, random
 from pocketrl.worlds.contract import RUNNING, WON, Metric, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, box, disc
+from pocketrl.worlds.tuned import tuned
 
 # S is the start, G the goal and # a wall; + closes when the maze changes.
 PLAN = (
@@ -107,6 +108,7 @@ def make(size: int | None = None, slip: float = 0.0, change_at: int = 0) -> Worl
     level["cells"][:rows, :columns] = WALL * (plan == "#") + CLOSING * (plan == "+")
     return World(
         name="maze",
+        settings=tuned("classic", "maze"),
         state=STATE,
         level=level[()],
         fields=(Field("row", categories=rows), Field("column", categories=columns)),

@@ -3,6 +3,9 @@
 from pocketrl.worlds.entry import Entry
 
 FROM_FILE = "pocketrl.worlds.dew.world:make"  # takes `scenario=PATH`
+SUFFIXES = (".toml", ".cnf")
+# For a file that is given in place of a scenario.
+ADVICE = {".csv": 'A table of jobs needs devices. Name it in a scenario, under [jobs]: file = "{}"'}
 
 WORLDS = {
     "dew-120": Entry(

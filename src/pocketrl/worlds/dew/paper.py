@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field
 from pocketrl.worlds.contract import RUNNING, Record
 from pocketrl.worlds.dew import rules
-from pocketrl.worlds.dew.simulator import COMPLETED, NOT_RETURNED
+from pocketrl.worlds.dew.simulator_.events import COMPLETED, NOT_RETURNED
 from pocketrl.worlds.dew.state import Level, State
-from pocketrl.worlds.kernel import kernel
 
 REWARD_PER_GIPS = 10.0
 COLUMNS = 4

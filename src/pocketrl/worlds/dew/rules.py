@@ -6,14 +6,16 @@ The exact simulator plays the cluster and tells the ledger what a proxy would wi
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds.chance import randint
 from pocketrl.worlds.contract import ENDED, RUNNING, Record
-from pocketrl.worlds.dew import heuristics, ledger, outlook, proxy, scores, throughput
-from pocketrl.worlds.dew.ledger import LANES
-from pocketrl.worlds.dew.simulator import NONE
+from pocketrl.worlds.dew import scores
+from pocketrl.worlds.dew.scheduling import features, heuristics, ledger, throughput
+from pocketrl.worlds.dew.scheduling.ledger import LANES
+from pocketrl.worlds.dew.simulator_ import proxy
+from pocketrl.worlds.dew.simulator_.events import NONE
+from pocketrl.worlds.dew.simulator_.workload import count_jobs
 from pocketrl.worlds.dew.state import GIPS, THROUGHPUT, Level, State
-from pocketrl.worlds.dew.workload import count_jobs
-from pocketrl.worlds.kernel import kernel
 
 BASELINES = ("rr", "w-rr", "w-rand", "bpa", "e-seas", "greedy")
 RR, W_RR, W_RAND, BPA, E_SEAS, GREEDY = range(6)
@@ -78,9 +80,9 @@ def observe(state: State, level: Level, out: np.ndarray) -> None:
         return
     _survey(state, level)
     if level.settings.objective >= THROUGHPUT:
-        throughput.features(state, out)
+        throughput.observe(state, out)
     else:
-        outlook.features(state.ledger, out)
+        features.observe(state.ledger, out)
 
 
 @kernel
@@ -89,7 +91,7 @@ def legal(state: State, level: Level, out: np.ndarray) -> None:
         for index in range(len(out)):
             out[index] = True
     elif level.settings.objective < THROUGHPUT:
-        outlook.mask(state.ledger, out)
+        features.mask(state.ledger, out)
     else:
         for index in range(len(out)):
             out[index] = state.claims[index].legal

@@ -4,19 +4,19 @@ import math
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.worlds.contract import Metric
-from pocketrl.worlds.dew.ledger import LOST, TINY
-from pocketrl.worlds.dew.scenario import FULL
-from pocketrl.worlds.dew.simulator import COMPLETED, NOT_RETURNED, OUTCOMES
+from pocketrl.worlds.dew.scheduling.ledger import LOST, TINY
+from pocketrl.worlds.dew.simulator_.events import COMPLETED, NOT_RETURNED, OUTCOMES
+from pocketrl.worlds.dew.simulator_.scenario import FULL
 from pocketrl.worlds.dew.state import HOUR, MS, THROUGHPUT, Level, State
-from pocketrl.worlds.kernel import kernel
 
 OVER_LIMIT = 10.0  # each point of jobs lost beyond `max_lost` takes this many percent off the score
 
 BATTERY_USED = Metric("battery_used", "battery % a job", 100, 3)
 METRICS = (
-    Metric("charged_turnaround_s", "charged h", 1 / HOUR, 3),
-    Metric("mean_turnaround_s", "completed h", 1 / HOUR, 3),
+    Metric("charged_turnaround_s", "charged h", 1 / HOUR, 3, ("charged s", 1)),
+    Metric("mean_turnaround_s", "completed h", 1 / HOUR, 3, ("completed s", 1)),
     Metric("lost_share", "lost %", 100, 2),
     Metric("gips", "GIPS", 1, 2),
     Metric("ops_share", "work done %", 100, 2),

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from pocketrl.policy import PocketError
-from pocketrl.worlds.dew import wire
-from pocketrl.worlds.dew.read_cnf import read_cnf
-from pocketrl.worlds.dew.scenario import Device, Generator, Scenario
+from pocketrl.base.errors import PocketError
+from pocketrl.worlds.dew.formats import wire
+from pocketrl.worlds.dew.formats.read_cnf import read_cnf
+from pocketrl.worlds.dew.simulator_.scenario import Device, Generator, Scenario
 
 MAX_PATH_BYTES = 4096
 MAX_CLIENTS = 512

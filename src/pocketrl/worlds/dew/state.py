@@ -6,10 +6,10 @@ import numpy as np
 
 from pocketrl.worlds.chance import GENERATOR
 from pocketrl.worlds.contract import Record
-from pocketrl.worlds.dew import heuristics
-from pocketrl.worlds.dew.ledger import Ledger
-from pocketrl.worlds.dew.scenario import JOB
-from pocketrl.worlds.dew.simulator import record
+from pocketrl.worlds.dew.scheduling import heuristics
+from pocketrl.worlds.dew.scheduling.ledger import Ledger
+from pocketrl.worlds.dew.simulator_.events import record
+from pocketrl.worlds.dew.simulator_.scenario import JOB
 
 MS = 0.001
 HOUR = 3600.0

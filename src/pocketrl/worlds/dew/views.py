@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
 from pocketrl.worlds.contract import Table
-from pocketrl.worlds.dew.packing import arrival_order
-from pocketrl.worlds.dew.scenario import PERCENT, JobList, Scenario
-from pocketrl.worlds.dew.simulator import OUTCOMES
+from pocketrl.worlds.dew.simulator_.events import OUTCOMES
+from pocketrl.worlds.dew.simulator_.packing import arrival_order
+from pocketrl.worlds.dew.simulator_.scenario import PERCENT, JobList, Scenario
 from pocketrl.worlds.dew.state import Level, State
 
 

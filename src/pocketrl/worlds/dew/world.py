@@ -1,6 +1,6 @@
 """Dew computing (Sanabria et al., 2022): a proxy names a device for each job as it arrives.
 
-Action: a device. Observation: one row of `outlook.FEATURES` for each device. By default rewards add
+Action: a device. Observation: one row of `features.FEATURES` for each device. Rewards add
 up to minus the charged turnaround in hours: the mean time until a job's result is back, with 48
 hours for a lost job. The episode ends when every job is placed and the cluster has done its work.
 """
@@ -10,22 +10,35 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pocketrl.base.errors import unknown
+from pocketrl.base.text import Place
 from pocketrl.policy import Field, PocketError
-from pocketrl.policy.errors import unknown
-from pocketrl.policy.text import Place
-from pocketrl.worlds.contract import World
-from pocketrl.worlds.dew import outlook, paper, practice, rules, scores, throughput, views
-from pocketrl.worlds.dew.models import CLUSTERS, paper_scenario
-from pocketrl.worlds.dew.packing import pack
-from pocketrl.worlds.dew.read_cnf import read_cnf
-from pocketrl.worlds.dew.read_toml import read_toml
-from pocketrl.worlds.dew.reading import check_traffic
-from pocketrl.worlds.dew.scenario import MAX_DEVICES, MAX_JOBS, MAX_RESERVE, Generator, Scenario
+from pocketrl.worlds.contract import Table, World
+from pocketrl.worlds.dew import paper, practice, rules, scores, views
+from pocketrl.worlds.dew.formats.read_cnf import read_cnf
+from pocketrl.worlds.dew.formats.read_toml import read_toml
+from pocketrl.worlds.dew.formats.reading import check_traffic
+from pocketrl.worlds.dew.scheduling import features, throughput
+from pocketrl.worlds.dew.scheduling.network import priced
 from pocketrl.worlds.dew.scores import BATTERY_USED
+from pocketrl.worlds.dew.simulator_.models import CLUSTERS, paper_scenario
+from pocketrl.worlds.dew.simulator_.packing import pack
+from pocketrl.worlds.dew.simulator_.scenario import (
+    MAX_DEVICES,
+    MAX_JOBS,
+    MAX_RESERVE,
+    Generator,
+    Scenario,
+)
 from pocketrl.worlds.dew.state import HOUR, OBJECTIVES, SETTINGS, THROUGHPUT
+from pocketrl.worlds.tuned import tuned
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 READERS = {".toml": read_toml, ".cnf": read_cnf}
 PRICE, MAX_PRICE = 0.5, 1000.0  # hours of one job's turnaround for one percent of one battery
@@ -108,11 +121,15 @@ def make(
     settings = (forecast, bases[0].original, relative, OBJECTIVES.index(goal), seconds, allowed)
     state, level = pack(scenarios, np.array((*settings, unsampled), SETTINGS))
     shown = {BATTERY_USED.name: BATTERY_USED} if goal == "energy" else {}
+    name = "dew-paper" if preset else f"dew-{goal}" if by_gips else "dew"
     world = World(
-        name=f"dew-{goal}" if by_gips else "dew",
+        name=name,
+        settings=tuned("dew", *dict.fromkeys(("dew", name))),
+        network=priced,
+        figures=_figures,
         state=state,
         level=level,
-        fields=tuple(map(Field, throughput.FEATURES if by_gips else outlook.FEATURES)),
+        fields=tuple(map(Field, throughput.FEATURES if by_gips else features.FEATURES)),
         rows=level.specs.shape[1],
         reset=rules.reset,
         step=rules.step,
@@ -129,10 +146,21 @@ def make(
     if not preset:
         return world
     return replace(
-        world, name="dew-paper", fields=paper.fields(world.rows), rows=0, step=paper.step,
-        actions=tuple(map(str, range(world.rows))), observe=paper.observe, legal=None,
+        world,
+        fields=paper.fields(world.rows),
+        rows=0,
+        step=paper.step,
+        actions=tuple(map(str, range(world.rows))),
+        observe=paper.observe,
+        legal=None,
         arguments=None,
-    )  # fmt: skip
+    )
+
+
+def _figures(trace: dict[str, Table]) -> list[tuple[str, "Figure"]]:
+    from pocketrl.worlds.dew.figures import figures  # loads Matplotlib
+
+    return figures(trace)
 
 
 def _given(scenario: object) -> list[Scenario]:

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from pocketrl.policy.errors import needs_extra
+from pocketrl.base.errors import needs_extra
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 wants it, and NumPy 2.5 dropped it
 # Numba remarks on every small batch, and on records that begin alike. Neither is the user's doing.

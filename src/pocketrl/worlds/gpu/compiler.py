@@ -13,7 +13,7 @@ import numpy as np
 from numba import cuda
 from numba.core.errors import NumbaError
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
 from pocketrl.worlds.compiler import bind, rules_of
 from pocketrl.worlds.contract import World
 from pocketrl.worlds.kernel import fingerprint, is_kernel
@@ -24,9 +24,22 @@ run: Any = None  # in each world's copy of `run_copies`, its own `loop.run`
 
 
 def run_copies(  # type: ignore[no-untyped-def]
-    command, plans, copies, states, levels, actions, backdrop, observations, masks, rewards, flags,
-    metrics, final_observations, final_masks, short_rewards,
-):  # fmt: skip
+    command,
+    plans,
+    copies,
+    states,
+    levels,
+    actions,
+    backdrop,
+    observations,
+    masks,
+    rewards,
+    flags,
+    metrics,
+    final_observations,
+    final_masks,
+    short_rewards,
+):
     """Give each copy a thread. `short_rewards` is float32, because JAX reads no float64."""
     i = cuda.grid(1)
     if i < len(copies):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from pocketrl.policy import PocketError
+from pocketrl.base.errors import PocketError
 from pocketrl.worlds import loop
 from pocketrl.worlds.batch import Batch
 from pocketrl.worlds.gpu.compiler import ARRAYS, aligned, compile_kernel, kernel_source, signature

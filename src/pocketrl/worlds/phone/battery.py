@@ -8,14 +8,15 @@ is empty.
 
 import numpy as np
 
+from pocketrl.base.checks import number
+from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field, PocketError
-from pocketrl.policy.checks import number
 from pocketrl.worlds.chance import random
 from pocketrl.worlds.contract import ENDED, RUNNING, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.phone import day
 from pocketrl.worlds.phone.day import FULL, SLOTS, draw_mark, draw_slot, show_day
 from pocketrl.worlds.raster import Canvas
+from pocketrl.worlds.tuned import tuned
 
 BRIGHTEN = 0
 TENTHS, CHANGE = 10, 4  # brightness is kept in tenths, each of which drains one point
@@ -106,6 +107,7 @@ def make(
     drain = (Field("drain", low=0, high=base_drain + TENTHS),) if consumption else ()
     return World(
         name="battery",
+        settings=tuned("phone", "battery"),
         state=STATE,
         level=np.array(options, LEVEL),
         fields=(day.BATTERY, day.HOUR, day.MINUTE, Field("brightness", low=0, high=1), *drain),

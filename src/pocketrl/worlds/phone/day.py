@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.raster import Canvas, box
 
 SLOTS = 48

@@ -8,13 +8,14 @@ tells nothing. An episode is one day of 48 slots; read ratios carry over until a
 
 import numpy as np
 
+from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field
 from pocketrl.worlds.chance import random
 from pocketrl.worlds.contract import ENDED, RUNNING, Record, World
-from pocketrl.worlds.kernel import kernel
 from pocketrl.worlds.phone import day
 from pocketrl.worlds.phone.day import FULL, SLOTS, draw_mark, draw_slot, show_day
 from pocketrl.worlds.raster import Canvas
+from pocketrl.worlds.tuned import tuned
 
 SEND = 0
 ACTIVE_CHANCE, IDLE_CHANCE, LOCKED_CHANCE = 0.99, 0.35, 0.5
@@ -77,6 +78,7 @@ def make() -> World:
     shares = (Field(name, low=0, high=1) for name in ("locked", "low_power", "read_ratio"))
     return World(
         name="notifications",
+        settings=tuned("phone", "notifications"),
         state=STATE,
         fields=(day.BATTERY, day.HOUR, day.MINUTE, *shares),
         actions=("send", "hold"),

@@ -1,0 +1,1 @@
+"""Any environment as a batch of copies: opening it, its spaces, and acting in it."""

@@ -1,0 +1,173 @@
+"""`BatchedEnv`: any `VectorEnv` as trainers and evaluation need it.
+
+It packs observations into arrays, stacks frames, finds masks and last observations in either
+auto-reset mode, adds up episodes, and stops at the first value that would poison learning.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from pocketrl.policy import Interface, PocketError
+from pocketrl.policy.choice import choose, draw_noise, groups
+from pocketrl.policy.history import first_frames, push_frames
+
+
+class Ended(NamedTuple):
+    """The episodes that a step ended, with what each showed last."""
+
+    rows: np.ndarray
+    terminated: np.ndarray  # false for a cut-off, after which there was more to earn
+    observations: np.ndarray
+    masks: np.ndarray | None
+    returns: np.ndarray
+    info: dict[str, Any]  # for all copies
+
+
+class Step(NamedTuple):
+    rewards: np.ndarray
+    ended: Ended | None
+    filler: np.ndarray | None  # rows that only reset (next-step auto-reset): not experience
+    fresh: np.ndarray | None  # rows whose observation now opens an episode
+
+
+class BatchedEnv:
+    """`observations` and `masks` are those to act on; they last only until the next step."""
+
+    observations: np.ndarray
+    masks: np.ndarray | None
+    _raw: Any
+
+    def __init__(self, envs: VectorEnv, interface: Interface, stack: int = 1) -> None:
+        self.envs, self.interface, self.stack, self.count = envs, interface, stack, envs.num_envs
+        self.mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.steps = 0
+        self.returns = np.zeros(self.count)
+        self._waiting: np.ndarray | None = None  # rows whose next step is a filler
+        self.over = np.zeros(self.count, bool)  # rows that show a last observation
+        actions = interface.actions
+        self._plain_actions = actions.kind in ("discrete", "set") and not actions.low
+
+    @property
+    def action_count(self) -> int:
+        """The width of the network's outputs and of a mask."""
+        actions = self.interface.actions
+        return self.observations.shape[-2] if actions.kind == "set" else actions.outputs
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Start an episode in every copy. Copies with equal seeds meet equal episodes."""
+        # Every vector environment takes a first seed, but not all take a list.
+        in_a_row = list(seeds) == list(range(seeds[0], seeds[0] + self.count))
+        self.adopt(*self.envs.reset(seed=seeds[0] if in_a_row else list(seeds)))  # type: ignore[arg-type]
+
+    def adopt(self, observations: Any, info: dict[str, Any]) -> None:
+        """Carry on from what the environment's `reset` or `restore` returned."""
+        self.returns[:], self.over[:], self._waiting = 0, False, None
+        self._raw, frames = observations, self._frames(observations)
+        self.observations = first_frames(frames, self.stack) if self.stack > 1 else frames
+        self.masks = self._legal(info, self.over)
+
+    def step(self, chosen: np.ndarray) -> Step:
+        """Take the network's choices, one row for each copy."""
+        actions = chosen if self._plain_actions else self.interface.actions.unpack(chosen)
+        observations, rewards, terminated, truncated, info = self.envs.step(actions)
+        self.steps += self.count
+        self._raw, frames = observations, self._frames(observations)
+        self.returns += rewards
+        if not np.isfinite(self.returns.sum()):
+            raise self._fault("a reward that is NaN or infinite", ~np.isfinite(self.returns))
+        fresh = filler = self._waiting
+        ended, self._waiting = None, None
+        if filler is not None:
+            self.over[filler], self.returns[filler] = False, 0
+        rows = (terminated | truncated).nonzero()[0]
+        if len(rows):
+            ended = self._end(rows, terminated[rows], frames, info)
+            if self.mode == AutoresetMode.SAME_STEP:
+                fresh = rows
+            else:
+                self.over[rows] = True
+                self._waiting = rows if self.mode == AutoresetMode.NEXT_STEP else None
+        if self.stack > 1:
+            self.observations = push_frames(self.observations, frames)
+            if fresh is not None:
+                self.observations[fresh] = first_frames(frames[fresh], self.stack)
+        else:
+            self.observations = frames
+        self.masks = self._legal(info, self.over)
+        return Step(rewards, ended, filler, fresh)
+
+    def observation_of(self, i: int) -> Any:
+        """Return copy `i`'s observation in the environment's own form."""
+        return _row(self._raw, i)
+
+    def _end(self, rows: np.ndarray, terminated: Any, frames: np.ndarray, info: dict) -> Ended:
+        if self.mode != AutoresetMode.SAME_STEP:
+            last = frames[rows]
+        elif getattr(info["final_obs"], "dtype", object) != object:  # noqa: E721
+            last = self._frames(info["final_obs"][rows])
+        else:
+            pack = self.interface.inputs.pack
+            last = self._frames(np.stack([pack(info["final_obs"][row]) for row in rows]))
+        if self.stack > 1:
+            last = push_frames(self.observations[rows], last)
+        info = info.get("final_info", info)
+        masks = self._legal(info, np.ones(self.count, bool))
+        returns, self.returns[rows] = self.returns[rows], 0
+        masks = None if masks is None else masks[rows]
+        return Ended(rows, np.asarray(terminated, bool), last, masks, returns, info)
+
+    def _frames(self, observations: Any) -> np.ndarray:
+        inputs = self.interface.inputs
+        frames = inputs.pack(observations)
+        if frames.shape[1:] != inputs.shape and inputs.kind != "set":
+            raise PocketError(
+                f"The environment's observations have shape {frames.shape[1:]}, but its "
+                f"observation space promises {inputs.shape}."
+            )
+        if inputs.kind != "image" and not np.isfinite(frames).all():
+            bad = ~np.isfinite(frames).reshape(len(frames), -1).all(axis=1)
+            raise self._fault("an observation with NaN or infinity", bad)
+        return frames
+
+    def _legal(self, info: dict[str, Any], over: np.ndarray) -> np.ndarray | None:
+        """Return the masks in `info`. One that is absent, or empty once `over`, allows anything."""
+        actions = self.interface.actions
+        if "action_mask" not in info or actions.kind == "continuous":
+            return None
+        masks = np.asarray(info["action_mask"]) != 0
+        if masks.shape != (self.count, self.action_count):
+            raise PocketError(
+                f"The action mask has shape {masks.shape[1:]}, for {self.action_count} actions."
+            )
+        for part in groups(actions, masks) if actions.kind == "multi" else [masks]:
+            empty = ~part.any(axis=1)
+            if empty.any():
+                excused = over | ~np.asarray(info.get("_action_mask", True))
+                if (empty & ~excused).any():
+                    raise self._fault("a mask that allows no action", empty & ~excused)
+                part[empty] = True
+        return masks
+
+    def _fault(self, what: str, rows: np.ndarray) -> PocketError:
+        return PocketError(
+            f"At step {self.steps:,}, copy {rows.argmax()} of the environment gave {what}."
+        )
+
+
+def _row(batch: Any, i: int) -> Any:
+    if isinstance(batch, dict):
+        return {key: _row(part, i) for key, part in batch.items()}
+    return tuple(_row(part, i) for part in batch) if isinstance(batch, tuple) else batch[i].copy()
+
+
+def random_actions(stream: BatchedEnv, rng: np.random.Generator) -> np.ndarray:
+    """Return a legal choice for each copy, all equally likely."""
+    actions, shape = stream.interface.actions, (stream.count, stream.action_count)
+    if actions.kind == "continuous":
+        return rng.uniform(-1, 1, shape)
+    if actions.kind != "multi" and stream.masks is None:
+        return rng.integers(shape[1], size=stream.count)
+    return choose(np, actions, draw_noise(actions, rng, shape), stream.masks)

@@ -1,0 +1,1 @@
+"""The messages between a device and a server."""

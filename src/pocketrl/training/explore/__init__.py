@@ -1,0 +1,1 @@
+"""What leads a trainer to rewards that chance would not find."""

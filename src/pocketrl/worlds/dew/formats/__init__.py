@@ -1,0 +1,1 @@
+"""Scenario files, and the original simulator's wire protocol."""

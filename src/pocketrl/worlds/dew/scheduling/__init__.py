@@ -1,0 +1,1 @@
+"""What a proxy knows, what a policy sees of it, and the hand-written schedulers."""

@@ -1,0 +1,1 @@
+"""The exact simulator, and the scenarios that it plays."""
