@@ -22,9 +22,9 @@ from pathlib import Path
 
 import gymnasium
 import psutil
-from pocketrl.worlds.dew.simulator_.models import paper_scenario
 
 import pocketrl
+from pocketrl.worlds.dew.simulator.models import paper_scenario
 
 PAPER_FILE = "sim_input/Test-Remote-10A100-15GalaxyTab2-25L9-70IOT-1500JOBS.cnf"
 HEURISTICS = ["rr", "w-rr", "w-rand", "bpa", "e-seas"]

@@ -21,14 +21,14 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from matplotlib.figure import Figure
-from pocketrl.worlds.dew.simulator_.models import paper_scenario
-from pocketrl.worlds.dew.simulator_.scenario import JOB, JobList
 
 import pocketrl
 from pocketrl.evaluation.episodes import CHECK_SEEDS
 from pocketrl.report.plots import BLUE, GREY, to_svg
 from pocketrl.worlds.dew import practice, variety
 from pocketrl.worlds.dew.published import HEURISTICS, JOB_FILE
+from pocketrl.worlds.dew.simulator.models import paper_scenario
+from pocketrl.worlds.dew.simulator.scenario import JOB, JobList
 
 WORLD, CHARGED = "pocketrl/dew-v0", "charged_turnaround_s"
 JOBS_FOR_A_SCORE = 20_000  # small scenarios play more episodes

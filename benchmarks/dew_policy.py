@@ -15,11 +15,11 @@ from typing import NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
-from pocketrl.worlds.dew.simulator_.models import paper_scenario
 
 import pocketrl
 from pocketrl.worlds.dew import practice
 from pocketrl.worlds.dew.scheduling import features
+from pocketrl.worlds.dew.simulator.models import paper_scenario
 
 WORLD, CHARGED = "pocketrl/dew-v0", "charged_turnaround_s"
 SETTINGS = {

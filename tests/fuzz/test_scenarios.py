@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from pocketrl.worlds.dew.simulator_.models import MODELS
-from pocketrl.worlds.dew.simulator_.scenario import Generator
 
-from pocketrl.worlds.dew import scenario as limits
 from pocketrl.worlds.dew.rules import BASELINES
+from pocketrl.worlds.dew.simulator import scenario as limits
+from pocketrl.worlds.dew.simulator.models import MODELS
+from pocketrl.worlds.dew.simulator.scenario import Generator
 from pocketrl.worlds.dew.world import load
 from tests.fuzz.damage import damaged_text, fuzz, may_refuse
 from tests.worlds.dew.helpers import make, play, tables

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 
 from pocketrl import PocketError
-from pocketrl.worlds.kernel import fingerprint
+from pocketrl.compiled.fingerprint import fingerprint
 from pocketrl.worlds.single import WorldEnv
 
 WORLD = """
 import numpy as np
 from pocketrl.policy import Field
-from pocketrl.worlds import RUNNING, World, kernel
+from pocketrl.worlds import RUNNING, World
+from pocketrl.worlds import kernel
 
 SPEED, TABLE, NAMES = 2.0, np.array([1.0, 2.0]), {"a": 1}
 

@@ -19,8 +19,8 @@ from pocketrl.worlds.compiler import jit, specialise
 from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew.rules import BASELINES
 from pocketrl.worlds.dew.scheduling import features, heuristics, ledger
-from pocketrl.worlds.dew.simulator_.events import DEVICE
-from pocketrl.worlds.dew.simulator_.scenario import PERCENT
+from pocketrl.worlds.dew.simulator.events import DEVICE
+from pocketrl.worlds.dew.simulator.scenario import PERCENT
 
 MANY_CORES = 256  # beyond this BLAS may turn to threads, which stall on a busy machine
 LEAST_CHARGE = 0.001  # the ledger's forecast needs some

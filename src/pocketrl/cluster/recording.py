@@ -67,7 +67,7 @@ def save(path: Path, devices: Sequence[Device], costs: Costs, history: Sequence[
 
 
 def _describe(device: Device, speed: float) -> dict[str, object]:
-    from pocketrl.worlds.dew.simulator_.scenario import (  # loads Gymnasium
+    from pocketrl.worlds.dew.simulator.scenario import (  # loads Gymnasium
         MAX_LINK_MBPS,
         MAX_RESERVE,
     )

@@ -11,9 +11,9 @@ from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from pocketrl.base.errors import PocketError
 from pocketrl.base.kernel import is_kernel, kernel
+from pocketrl.compiled.fingerprint import OPTIONS, fingerprint, register_kernels
 from pocketrl.worlds import loop
 from pocketrl.worlds.contract import World
-from pocketrl.worlds.kernel import OPTIONS, fingerprint, register_kernels
 from pocketrl.worlds.mistakes import explain
 
 _RULES = {

@@ -5,7 +5,8 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from pocketrl.worlds.dew.simulator_.scenario import JOB, JobList, Scenario
+
+from pocketrl.worlds.dew.simulator.scenario import JOB, JobList, Scenario
 
 REFERENCE = Path(__file__).parents[4] / "shared" / "dew"
 needs_reference = pytest.mark.skipif(

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pocketrl.worlds.dew.simulator_.events import OUTCOMES
-from pocketrl.worlds.dew.simulator_.models import MODELS, build, paper_scenario
-from pocketrl.worlds.dew.simulator_.scenario import MS_PER_HOUR, Device, Generator, Habit
 
 from pocketrl import PocketError
 from pocketrl.worlds.dew import variety
+from pocketrl.worlds.dew.simulator.events import OUTCOMES
+from pocketrl.worlds.dew.simulator.models import MODELS, build, paper_scenario
+from pocketrl.worlds.dew.simulator.scenario import MS_PER_HOUR, Device, Generator, Habit
 from pocketrl.worlds.dew.world import load
 from tests.worlds.dew.helpers import follow, listed, make, play, seen, tables, write
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from pocketrl.worlds.dew.simulator_.models import MODELS, build
-from pocketrl.worlds.dew.simulator_.scenario import Device, Generator, OwnerLoad, Scenario
 
 from pocketrl.worlds.dew.scheduling.features import FEATURES, TERMS
+from pocketrl.worlds.dew.simulator.models import MODELS, build
+from pocketrl.worlds.dew.simulator.scenario import Device, Generator, OwnerLoad, Scenario
 from tests.worlds.dew.helpers import charged, follow, listed, make, play, seen
 
 MIB = 2**20

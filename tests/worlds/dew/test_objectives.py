@@ -4,13 +4,13 @@ import json
 
 import numpy as np
 import pytest
-from pocketrl.worlds.dew.simulator_.models import MODELS, build
-from pocketrl.worlds.dew.simulator_.scenario import Device
 
 import pocketrl
 from pocketrl import PocketError
 from pocketrl.api.dew_tables import make_tables
 from pocketrl.worlds.dew import published
+from pocketrl.worlds.dew.simulator.models import MODELS, build
+from pocketrl.worlds.dew.simulator.scenario import Device
 from tests.worlds.dew.helpers import REFERENCE, follow, listed, make, needs_reference, play
 
 BOARD = Device("board", 1e7)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pocketrl.worlds.dew.simulator_.events import OUTCOMES
-from pocketrl.worlds.dew.simulator_.models import MODELS, DeviceModel, build, steady_drain
-from pocketrl.worlds.dew.simulator_.scenario import Device, OwnerLoad
 
+from pocketrl.worlds.dew.simulator.events import OUTCOMES
+from pocketrl.worlds.dew.simulator.models import MODELS, DeviceModel, build, steady_drain
+from pocketrl.worlds.dew.simulator.scenario import Device, OwnerLoad
 from tests.worlds.dew.helpers import PAPER, follow, listed, make, play, tables
 
 MIB = 2**20

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pocketrl.worlds.dew.simulator_.scenario import Device, Generator, Scenario
 
 import pocketrl
 from pocketrl import PocketError
 from pocketrl.report.plots import to_svg
 from pocketrl.worlds.dew.figures import figures
 from pocketrl.worlds.dew.scheduling.features import FEATURES
+from pocketrl.worlds.dew.simulator.scenario import Device, Generator, Scenario
 from tests.worlds.dew.helpers import PAPER, listed, make, play, seen, tables, write
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

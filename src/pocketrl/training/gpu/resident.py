@@ -12,7 +12,7 @@ from pocketrl.base.errors import PocketError
 from pocketrl.policy.fields import Array
 from pocketrl.policy.history import first_frames, push_frames
 from pocketrl.training.explore.search import Route
-from pocketrl.training.gpu.curriculum import Counts, Starts, TracedGuide, by_row
+from pocketrl.training.gpu.guide import Counts, Starts, TracedGuide, by_row
 from pocketrl.training.trainer import RECENT_EPISODES, State, Task, Trainer
 
 MEMORY = ("copies", "states")

@@ -6,7 +6,7 @@ from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field
 from pocketrl.worlds.contract import RUNNING, Record
 from pocketrl.worlds.dew import rules
-from pocketrl.worlds.dew.simulator_.events import COMPLETED, NOT_RETURNED
+from pocketrl.worlds.dew.simulator.events import COMPLETED, NOT_RETURNED
 from pocketrl.worlds.dew.state import Level, State
 
 REWARD_PER_GIPS = 10.0

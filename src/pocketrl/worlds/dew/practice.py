@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pocketrl.worlds.dew import variety
-from pocketrl.worlds.dew.simulator_.scenario import NO_HABIT, Generator, Scenario
+from pocketrl.worlds.dew.simulator.scenario import NO_HABIT, Generator, Scenario
 
 LIKENESSES = 32
 LEAST_JOBS = 20

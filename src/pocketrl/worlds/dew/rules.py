@@ -12,9 +12,9 @@ from pocketrl.worlds.contract import ENDED, RUNNING, Record
 from pocketrl.worlds.dew import scores
 from pocketrl.worlds.dew.scheduling import features, heuristics, ledger, throughput
 from pocketrl.worlds.dew.scheduling.ledger import LANES
-from pocketrl.worlds.dew.simulator_ import proxy
-from pocketrl.worlds.dew.simulator_.events import NONE
-from pocketrl.worlds.dew.simulator_.workload import count_jobs
+from pocketrl.worlds.dew.simulator import proxy
+from pocketrl.worlds.dew.simulator.events import NONE
+from pocketrl.worlds.dew.simulator.workload import count_jobs
 from pocketrl.worlds.dew.state import GIPS, THROUGHPUT, Level, State
 
 BASELINES = ("rr", "w-rr", "w-rand", "bpa", "e-seas", "greedy")

@@ -7,8 +7,8 @@ import numpy as np
 from pocketrl.base.kernel import kernel
 from pocketrl.worlds.contract import Metric
 from pocketrl.worlds.dew.scheduling.ledger import LOST, TINY
-from pocketrl.worlds.dew.simulator_.events import COMPLETED, NOT_RETURNED, OUTCOMES
-from pocketrl.worlds.dew.simulator_.scenario import FULL
+from pocketrl.worlds.dew.simulator.events import COMPLETED, NOT_RETURNED, OUTCOMES
+from pocketrl.worlds.dew.simulator.scenario import FULL
 from pocketrl.worlds.dew.state import HOUR, MS, THROUGHPUT, Level, State
 
 OVER_LIMIT = 10.0  # each point of jobs lost beyond `max_lost` takes this many percent off the score

@@ -17,7 +17,7 @@ import numpy as np
 from pocketrl.base.errors import PocketError
 from pocketrl.worlds.dew.formats import wire
 from pocketrl.worlds.dew.formats.read_cnf import read_cnf
-from pocketrl.worlds.dew.simulator_.scenario import Device, Generator, Scenario
+from pocketrl.worlds.dew.simulator.scenario import Device, Generator, Scenario
 
 MAX_PATH_BYTES = 4096
 MAX_CLIENTS = 512

@@ -8,8 +8,8 @@ from pocketrl.worlds.chance import GENERATOR
 from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew.scheduling import heuristics
 from pocketrl.worlds.dew.scheduling.ledger import Ledger
-from pocketrl.worlds.dew.simulator_.events import record
-from pocketrl.worlds.dew.simulator_.scenario import JOB
+from pocketrl.worlds.dew.simulator.events import record
+from pocketrl.worlds.dew.simulator.scenario import JOB
 
 MS = 0.001
 HOUR = 3600.0

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pocketrl.worlds.dew.simulator_.models import MODELS, build
-from pocketrl.worlds.dew.simulator_.radio import BYTES_PER_MS, KIB, RADIOS
-from pocketrl.worlds.dew.simulator_.scenario import Device, Generator, Habit, Range, Scenario
+from pocketrl.worlds.dew.simulator.models import MODELS, build
+from pocketrl.worlds.dew.simulator.radio import BYTES_PER_MS, KIB, RADIOS
+from pocketrl.worlds.dew.simulator.scenario import Device, Generator, Habit, Range, Scenario
 
 UNSEEN_SEED, UNSEEN_COUNT = 7137, 50
 LEAST_DEVICES, MOST_DEVICES = 5, 1000

@@ -7,9 +7,9 @@ import numpy as np
 
 from pocketrl.base.errors import PocketError
 from pocketrl.worlds.contract import Table
-from pocketrl.worlds.dew.simulator_.events import OUTCOMES
-from pocketrl.worlds.dew.simulator_.packing import arrival_order
-from pocketrl.worlds.dew.simulator_.scenario import PERCENT, JobList, Scenario
+from pocketrl.worlds.dew.simulator.events import OUTCOMES
+from pocketrl.worlds.dew.simulator.packing import arrival_order
+from pocketrl.worlds.dew.simulator.scenario import PERCENT, JobList, Scenario
 from pocketrl.worlds.dew.state import Level, State
 
 

@@ -25,9 +25,9 @@ from pocketrl.worlds.dew.formats.reading import check_traffic
 from pocketrl.worlds.dew.scheduling import features, throughput
 from pocketrl.worlds.dew.scheduling.network import priced
 from pocketrl.worlds.dew.scores import BATTERY_USED
-from pocketrl.worlds.dew.simulator_.models import CLUSTERS, paper_scenario
-from pocketrl.worlds.dew.simulator_.packing import pack
-from pocketrl.worlds.dew.simulator_.scenario import (
+from pocketrl.worlds.dew.simulator.models import CLUSTERS, paper_scenario
+from pocketrl.worlds.dew.simulator.packing import pack
+from pocketrl.worlds.dew.simulator.scenario import (
     MAX_DEVICES,
     MAX_JOBS,
     MAX_RESERVE,

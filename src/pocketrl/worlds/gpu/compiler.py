@@ -14,9 +14,10 @@ from numba import cuda
 from numba.core.errors import NumbaError
 
 from pocketrl.base.errors import PocketError
+from pocketrl.base.kernel import is_kernel
+from pocketrl.compiled.fingerprint import fingerprint
 from pocketrl.worlds.compiler import bind, rules_of
 from pocketrl.worlds.contract import World
-from pocketrl.worlds.kernel import fingerprint, is_kernel
 from pocketrl.worlds.mistakes import explain
 from pocketrl.worlds.rows import row
 

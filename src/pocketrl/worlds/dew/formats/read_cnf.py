@@ -11,9 +11,9 @@ import numpy as np
 from pocketrl.base.errors import unknown
 from pocketrl.base.text import Place, read_lines
 from pocketrl.worlds.dew.formats.reading import device_name, job_list, signal
-from pocketrl.worlds.dew.simulator_ import scenario
-from pocketrl.worlds.dew.simulator_.models import CLUSTERS
-from pocketrl.worlds.dew.simulator_.scenario import (
+from pocketrl.worlds.dew.simulator import scenario
+from pocketrl.worlds.dew.simulator.models import CLUSTERS
+from pocketrl.worlds.dew.simulator.scenario import (
     FULL,
     MAX_ARRIVAL_MS,
     PERCENT,

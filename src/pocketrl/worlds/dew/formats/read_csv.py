@@ -7,8 +7,8 @@ from pathlib import Path
 from pocketrl.base.sheet import TOTAL, Sheet, plain_number
 from pocketrl.base.text import Place
 from pocketrl.worlds.dew.formats.reading import job_list
-from pocketrl.worlds.dew.simulator_ import scenario
-from pocketrl.worlds.dew.simulator_.scenario import JobList
+from pocketrl.worlds.dew.simulator import scenario
+from pocketrl.worlds.dew.simulator.scenario import JobList
 
 MS_PER_UNIT = {"arrival_s": 1000, "arrival_ms": 1}
 LIMITS = {

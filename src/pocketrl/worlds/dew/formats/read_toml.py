@@ -13,9 +13,9 @@ from pocketrl.base.errors import SHOWN, PocketError, refuse_newer, unknown
 from pocketrl.base.text import Place, load_toml
 from pocketrl.worlds.dew.formats.read_csv import read_jobs
 from pocketrl.worlds.dew.formats.reading import check_traffic, device_name, signal
-from pocketrl.worlds.dew.simulator_ import scenario
-from pocketrl.worlds.dew.simulator_.models import MODELS, DeviceModel, build, steady_drain
-from pocketrl.worlds.dew.simulator_.scenario import (
+from pocketrl.worlds.dew.simulator import scenario
+from pocketrl.worlds.dew.simulator.models import MODELS, DeviceModel, build, steady_drain
+from pocketrl.worlds.dew.simulator.scenario import (
     MS_PER_HOUR,
     Device,
     Generator,

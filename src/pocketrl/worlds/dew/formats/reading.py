@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from pocketrl.base.text import Place
-from pocketrl.worlds.dew.simulator_.radio import RADIOS
-from pocketrl.worlds.dew.simulator_.scenario import JOB, MAX_TRAFFIC, JobList
+from pocketrl.worlds.dew.simulator.radio import RADIOS
+from pocketrl.worlds.dew.simulator.scenario import JOB, MAX_TRAFFIC, JobList
 
 MAX_NAME = 255  # characters in a device's name or a job's id
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

@@ -10,8 +10,8 @@ from pocketrl.worlds import loop
 from pocketrl.worlds.batch import Batch
 from pocketrl.worlds.dew.formats.reading import check_traffic
 from pocketrl.worlds.dew.simulator import scenario as limits
-from pocketrl.worlds.dew.simulator_.events import COMPLETED, NONE, NOT_RETURNED, UNASSIGNED
-from pocketrl.worlds.dew.simulator_.scenario import Generator, Range, Scenario
+from pocketrl.worlds.dew.simulator.events import COMPLETED, NONE, NOT_RETURNED, UNASSIGNED
+from pocketrl.worlds.dew.simulator.scenario import Generator, Range, Scenario
 from pocketrl.worlds.dew.world import make
 
 END, DECISION = 1, 2

@@ -9,7 +9,7 @@ import numpy as np
 from pocketrl.base.kernel import kernel
 from pocketrl.worlds.chance import random
 from pocketrl.worlds.contract import Record
-from pocketrl.worlds.dew.simulator_.scenario import PERCENT
+from pocketrl.worlds.dew.simulator.scenario import PERCENT
 
 TURN = np.dtype([("place", "i8"), ("left", "i8"), ("started", "i8")])
 

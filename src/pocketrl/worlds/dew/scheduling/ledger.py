@@ -18,7 +18,7 @@ import numpy as np
 
 from pocketrl.base.kernel import kernel
 from pocketrl.worlds.contract import Record
-from pocketrl.worlds.dew.simulator_.radio import COSTLY_UP_TO, SLOW_UP_TO
+from pocketrl.worlds.dew.simulator.radio import COSTLY_UP_TO, SLOW_UP_TO
 
 LOST = 48 * 3600.0  # the turnaround that a lost job is charged, and the most that any job is
 LANES = 8

@@ -13,8 +13,8 @@ import numpy as np
 
 from pocketrl.base.kernel import kernel
 from pocketrl.worlds.contract import Record
-from pocketrl.worlds.dew.simulator_.radio import CHUNK, COSTLY_UP_TO, KIB, SLOW_UP_TO, STATUS_BYTES
-from pocketrl.worlds.dew.simulator_.scenario import FULL, JOB, PERCENT
+from pocketrl.worlds.dew.simulator.radio import CHUNK, COSTLY_UP_TO, KIB, SLOW_UP_TO, STATUS_BYTES
+from pocketrl.worlds.dew.simulator.scenario import FULL, JOB, PERCENT
 
 NEVER = np.inf
 NONE = -1

@@ -10,9 +10,9 @@ from pocketrl.base.kernel import kernel
 from pocketrl.worlds.chance import GENERATOR, bits
 from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew.simulator import events
-from pocketrl.worlds.dew.simulator_.events import NEVER, record
-from pocketrl.worlds.dew.simulator_.scenario import FULL, PERCENT
-from pocketrl.worlds.dew.simulator_.workload import exponential
+from pocketrl.worlds.dew.simulator.events import NEVER, record
+from pocketrl.worlds.dew.simulator.scenario import FULL, PERCENT
+from pocketrl.worlds.dew.simulator.workload import exponential
 
 AWAY, IN_USE, PLUGGED, CHARGED = range(4)  # the last is one percent more, while plugged in
 MS_PER_PERCENT = 72_000  # two hours from flat to full

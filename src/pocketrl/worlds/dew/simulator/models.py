@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocketrl.worlds.dew.simulator_.scenario import (
+from pocketrl.worlds.dew.simulator.scenario import (
     FULL,
     MS_PER_HOUR,
     NO_OWNER,

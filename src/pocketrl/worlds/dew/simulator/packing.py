@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from pocketrl.worlds.dew.scheduling import ledger
-from pocketrl.worlds.dew.simulator_ import workload
-from pocketrl.worlds.dew.simulator_.events import DEVICE, KNOT, LOAD, NEVER, SPEC, TASK
-from pocketrl.worlds.dew.simulator_.habits import HABITS
-from pocketrl.worlds.dew.simulator_.radio import BYTES_PER_MS, KIB
-from pocketrl.worlds.dew.simulator_.scenario import (
+from pocketrl.worlds.dew.simulator import workload
+from pocketrl.worlds.dew.simulator.events import DEVICE, KNOT, LOAD, NEVER, SPEC, TASK
+from pocketrl.worlds.dew.simulator.habits import HABITS
+from pocketrl.worlds.dew.simulator.radio import BYTES_PER_MS, KIB
+from pocketrl.worlds.dew.simulator.scenario import (
     JOB,
     PERCENT,
     Battery,

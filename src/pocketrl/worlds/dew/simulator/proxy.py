@@ -12,9 +12,8 @@ from pocketrl.base.kernel import kernel
 from pocketrl.worlds.chance import bits, uniform
 from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew.scheduling import ledger
-from pocketrl.worlds.dew.simulator import events
-from pocketrl.worlds.dew.simulator_ import habits
-from pocketrl.worlds.dew.simulator_.events import (
+from pocketrl.worlds.dew.simulator import events, habits
+from pocketrl.worlds.dew.simulator.events import (
     COMPLETED,
     FREE,
     INPUT_LOST,
@@ -22,9 +21,9 @@ from pocketrl.worlds.dew.simulator_.events import (
     NONE,
     UNASSIGNED,
 )
-from pocketrl.worlds.dew.simulator_.radio import KIB
-from pocketrl.worlds.dew.simulator_.scenario import FULL
-from pocketrl.worlds.dew.simulator_.workload import next_job
+from pocketrl.worlds.dew.simulator.radio import KIB
+from pocketrl.worlds.dew.simulator.scenario import FULL
+from pocketrl.worlds.dew.simulator.workload import next_job
 from pocketrl.worlds.dew.state import MS, TURNAROUND, Level, State
 
 LEAST_FREE = 0.01  # of its CPU, the ledger counts on this much even from the busiest owner

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocketrl.worlds.dew.simulator_.radio import BYTES_PER_MS, CHUNK, KIB, RADIOS, Radio
+from pocketrl.worlds.dew.simulator.radio import BYTES_PER_MS, CHUNK, KIB, RADIOS, Radio
 
 FULL = 10_000_000  # a full battery, in the simulator's units of charge
 PERCENT = FULL // 100

@@ -7,7 +7,7 @@ import numpy as np
 from pocketrl.base.kernel import kernel
 from pocketrl.worlds.chance import randint, random
 from pocketrl.worlds.contract import Record
-from pocketrl.worlds.dew.simulator_.radio import KIB
+from pocketrl.worlds.dew.simulator.radio import KIB
 
 GENERATED, LISTED, REDRAWN = 0, 1, 2
 

@@ -1,0 +1,1 @@
+"""Machine code for the CPU: its cache, its threads, and networks that run in it."""
