@@ -45,6 +45,6 @@ def test_ten_devices_learn_what_the_simulator_missed(tmp_path):
 
 
 def test_the_readmes_examples_run(tmp_path):
-    """But for the installs, which `benchmarks/install.py` tries."""
+    """But for the installs, which `benchmarks/cli/install.py` tries."""
     examples = [block for block in blocks("README.md") if "pip install" not in block[2]]
     assert len(examples) >= 2 and "It reached 475" in follow(examples, tmp_path)

@@ -1,10 +1,10 @@
-"""benchmarks/width.py: it leaves out nothing of docs/api.md, and flags what it should."""
+"""benchmarks/cli/width.py: it leaves out nothing of docs/api.md, and flags what it should."""
 
 import re
-from importlib import import_module
 
 import pytest
 
+from benchmarks.cli import width
 from tests.cluster.helpers import ROOT
 from tests.docs.test_api import SECTIONS, commands, entries
 
@@ -12,19 +12,13 @@ from tests.docs.test_api import SECTIONS, commands, entries
 MADE_FOR_THE_USER = {"Run", "Estimate", "Result", "Decision", "Status", "Metric"}
 
 
-@pytest.fixture
-def width(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return import_module("width")
-
-
-def test_every_command_has_a_case(width):
+def test_every_command_has_a_case():
     for command, _ in commands():
         assert any(re.search(rf"(^|, ){command}\b", name) for name in width.CASES), command
 
 
 def test_every_public_call_is_made():
-    files = "benchmarks/width_calls.py", "examples/catch.py"
+    files = "benchmarks/cli/_width_calls.py", "examples/catch.py"
     words = set(re.findall(r"\w+", "".join((ROOT / file).read_text("utf-8") for file in files)))
     calls = {
         name.rpartition(".")[2]
@@ -36,7 +30,7 @@ def test_every_public_call_is_made():
 
 
 @pytest.mark.parametrize(("power", "flagged"), [(0, False), (1, False), (1.3, True), (2, True)])
-def test_growth_is_flagged_whatever_the_start_up(width, power, flagged):
+def test_growth_is_flagged_whatever_the_start_up(power, flagged):
     case = width.CASES["Policy.act"]
     found = {
         label: {"cpu": 5 + (size / case.usual) ** power} for label, size in case.sizes().items()

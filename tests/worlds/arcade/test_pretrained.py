@@ -1,6 +1,6 @@
 """Every shipped policy still scores what `pretrained/scores.csv` says.
 
-After changing a game's rules or features: python benchmarks/thesis.py LEVEL... --ship
+After changing a game's rules or features: python -m benchmarks training.thesis LEVEL... --ship
 """
 
 import csv

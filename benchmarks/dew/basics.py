@@ -1,9 +1,10 @@
 """The figures in docs/dew.md.
 
-python benchmarks/dew.py speed [FOLDER]         the simulator, its scaling, and start-up
-python benchmarks/dew.py train [FOLDER] [ARG..] `pocketrl train dew-120 ARG..`: time, memory, score
-python benchmarks/dew.py unseen [POLICY..]      200 job sets of each built-in cluster
-python benchmarks/dew.py hard [POLICY..]        slow streams, tiny messages, weak signal, phones
+python -m benchmarks dew.basics ...
+  speed [FOLDER]         the simulator, its scaling, and start-up
+  train [FOLDER] [ARG..] `pocketrl train dew-120 ARG..`: time, memory, score
+  unseen [POLICY..]      200 job sets of each built-in cluster
+  hard [POLICY..]        slow streams, tiny messages, weak signal, phones
 
 FOLDER holds the `sim_input/` of the paper's simulator. Without it, dew-120 stands in for the
 paper's 1500-job file.
@@ -12,8 +13,6 @@ paper's 1500-job file.
 import itertools
 import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -24,11 +23,11 @@ import gymnasium
 import psutil
 
 import pocketrl
+from benchmarks import harness
 from pocketrl.worlds.dew.simulator.models import paper_scenario
 
 PAPER_FILE = "sim_input/Test-Remote-10A100-15GalaxyTab2-25L9-70IOT-1500JOBS.cnf"
 HEURISTICS = ["rr", "w-rr", "w-rand", "bpa", "e-seas"]
-COMMAND = [sys.executable, "-m", "pocketrl"]
 
 PHONES = {"acer-a100": 5, "lg-l9": 8, "galaxy-tab-2": 5}
 CLUSTERS = {
@@ -70,17 +69,20 @@ def episode(scenario, baseline, repeats, **options):
 
 
 def speed(folder=None):
+    table = harness.Table("Episode".ljust(25), "Scheduler", "CPU, ms", "State, MB")
     for baseline in [*HEURISTICS, "greedy"]:
-        print(f"1500 jobs, {baseline}: {episode(paper_file(folder), baseline, 9)[0]:.1f} ms of CPU")
+        spent, size = episode(paper_file(folder), baseline, 9)
+        table.row("1500 jobs", baseline, f"{spent:.1f}", f"{size:.2f}")
     base = paper_scenario("dew-120")
     for times, baseline in itertools.product((1, 10), ("rr", "greedy")):
         cluster = replace(base, devices=base.devices * times)
         spent, size = episode(cluster, baseline, 3, jobs=1500 * times)
-        print(f"{times} x the devices and jobs, {baseline}: {spent:.0f} ms of CPU, {size:.2f} MB")
+        table.row(f"{times} x the devices and jobs", baseline, f"{spent:.0f}", f"{size:.2f}")
+    print()
     for line in ("--help", "eval dew-25 rr"):
 
         def run(line=line):
-            subprocess.run([*COMMAND, *line.split()], check=True, capture_output=True)
+            harness.launch([*harness.POCKETRL, *line.split()])
 
         print(f"pocketrl {line}: {median_seconds(run, time.perf_counter, 3):.2f} s")
 
@@ -90,7 +92,7 @@ def train(*arguments):
     with tempfile.TemporaryDirectory() as out:
         start, peak, cpu = time.perf_counter(), 0, 0.0
         extra = arguments[bool(folder) :]
-        process = psutil.Popen([*COMMAND, "train", "dew-120", "--out", out, *extra])
+        process = psutil.Popen([*harness.POCKETRL, "train", "dew-120", "--out", out, *extra])
         with suppress(psutil.NoSuchProcess):
             while process.poll() is None:
                 peak, cpu = max(peak, process.memory_info().rss), sum(process.cpu_times()[:2])
@@ -107,20 +109,34 @@ def compare(world, policies, episodes):
 
 
 def unseen(*policies):
+    table = harness.Table(
+        "Cluster",
+        "Policy".ljust(10),
+        "Hours",
+        "Lead over the best heuristic",
+        "Over greedy",
+        "Jobs completed",
+        "Work completed",
+    )
     for world in ("dew-120", "dew-25"):
         best, scores = compare(world, policies or ["pretrained"], 200)
         for score in (best, *scores):
             seconds = score["charged_turnaround_s"]
-            print(
-                f"{world} {score.policy}: {seconds / 3600:.3f} h, "
-                f"{best['charged_turnaround_s'] / seconds:.3f} x better than {best.policy}, "
-                f"{1 - seconds / scores[0]['charged_turnaround_s']:.1%} better than greedy, "
-                f"{score['completion']:.3%} of jobs and {score['ops_share']:.3%} of work completed"
+            table.row(
+                world,
+                score.policy,
+                f"{seconds / 3600:.3f}",
+                f"{best['charged_turnaround_s'] / seconds:.3f}x {best.policy}",
+                f"{1 - seconds / scores[0]['charged_turnaround_s']:.1%}",
+                f"{score['completion']:.3%}",
+                f"{score['ops_share']:.3%}",
             )
 
 
 def hard(*policies):
-    print("Charged turnaround over that of the best heuristic: greedy, then each policy")
+    print("Charged turnaround over that of the best heuristic\n")
+    policies = policies or ["pretrained"]
+    table = harness.Table("Cluster".ljust(11), "dBm", "Workload".ljust(11), "greedy", *policies)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "scenario.toml")
         for cluster, signal, jobs in itertools.product(CLUSTERS, (-50, -85, -90), WORKLOADS):
@@ -129,13 +145,10 @@ def hard(*policies):
                 for model, count in CLUSTERS[cluster].items()
             )
             path.write_text(f"{''.join(devices)}[jobs]\n{WORKLOADS[jobs]}\n")
-            best, scores = compare(path, policies or ["pretrained"], 30)
+            best, scores = compare(path, policies, 30)
             ratios = (s["charged_turnaround_s"] / best["charged_turnaround_s"] for s in scores)
-            print(f"{cluster:12}{signal} dBm  {jobs:12}", *(f"{ratio:.3f}" for ratio in ratios))
+            table.row(cluster, signal, jobs, *(f"{ratio:.3f}" for ratio in ratios))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, train, unseen, hard)}
-    if len(sys.argv) < 2 or sys.argv[1] not in parts:
-        sys.exit(__doc__)
-    parts[sys.argv[1]](*sys.argv[2:])
+    harness.run_part(__doc__, speed, train, unseen, hard)

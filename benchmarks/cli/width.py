@@ -1,15 +1,15 @@
 """Time every command and public call: cold and warm, and from a small input to a large one.
 
-python benchmarks/width.py                  what the results file lacks, and then the whole table
-python benchmarks/width.py dew "agent plot" again, the cases whose names hold any of these
-python benchmarks/width.py --table          only the table
+python -m benchmarks cli.width ...
+  (nothing)        what the results file lacks, and then the whole table
+  dew "agent plot" again, the cases whose names hold any of these
+  --table          only the table
 
-Each figure is of a new process, from launch to exit. `width_cases.py` lists the cases, and
-`width_calls.py` has their inputs and Python calls. This process imports nothing large, since a
+Each figure is of a new process, from launch to exit. `_width_cases.py` lists the cases, and
+`_width_calls.py` has their inputs and Python calls. This process imports nothing large, since a
 child starts with its parent's peak memory. It needs Linux.
 """
 
-import argparse
 import ctypes
 import json
 import os
@@ -22,27 +22,28 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from width_cases import CASES, LARGER
+from benchmarks import harness
+from benchmarks.cli._width_cases import CASES, LARGER
 
-CALLS = [sys.executable, str(Path(__file__).resolve().with_name("width_calls.py"))]
+CALLS = harness.module("cli._width_calls")
 PR_SET_CHILD_SUBREAPER = 36  # a cluster's workers outlive their parents, and must still be counted
 TOLERANCE = 1.5  # of the growth from small to usual, carried on in a straight line
 NOISE = {"cpu": 0.05, "mb": 3.0}  # a smaller growth than this cannot be told from none
 QUICK_SECONDS, QUICK_REPEATS = 0.6, 3  # a warm run that is this short is the best of several
-HEADER = """\
-| Case | Sizes | Cold | Small | Usual | Ten times | Its CPU | MB, cold | Small | Ten times |
-| --- | --- | --: | --: | --: | --: | --: | --: | --: | --: |"""
+HEADER = "Case", "Sizes", "Cold", "Small", "Usual", "Ten times", "Its CPU"
+HEADER += "MB, cold", "Small", "Ten times"
 
 
 def launch(command, folder, cache):
     """Return the wall time, all processes' CPU time, and the peak memory of the largest."""
-    environment = {
-        **{name: value for name, value in os.environ.items() if not name.startswith("POCKETRL_")},
+    variables = {
+        **{name: None for name in os.environ if name.startswith("POCKETRL_")},
         "POCKETRL_HOME": str(folder / "home"),
         "NUMBA_CACHE_DIR": str(cache / "numba"),
         "JAX_COMPILATION_CACHE_DIR": str(cache / "jax"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
+    environment = harness.environment(**variables)
     with TemporaryFile() as said:
         start = time.perf_counter()
         child = subprocess.Popen(command, cwd=folder, env=environment, stdout=said, stderr=said)
@@ -83,7 +84,7 @@ class Bench:
 
     def run(self, case, size, cache):
         first, *words = shlex.split(case.command.format(n=size))
-        start = [sys.executable, "-m", first] if first == "pocketrl" else [*CALLS, first]
+        start = harness.POCKETRL if first == "pocketrl" else [*CALLS, first]
         with TemporaryDirectory(dir=self.scratch) as folder:
             if case.given:
                 shutil.copytree(self.input(case.given, size), folder, dirs_exist_ok=True)
@@ -120,20 +121,17 @@ def row(name, found):
         return f"**{text} !**" if flagged else text
 
     sizes = " / ".join(f"{size:,}" for size in case.sizes().values())
-    cells = [
+    return [
         f"`{name}`",
         f"{sizes} {case.unit}" if case.unit else "",
         *(cell(size, "wall") for size in ("cold", "small", "usual", "large")),
         cell("large" if "large" in found else "small", "cpu"),
         *(cell(size, "mb") for size in ("cold", "small", "large")),
     ]
-    return f"| {' | '.join(cells)} |"
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = harness.parser(__doc__)
     parser.add_argument("parts", nargs="*", metavar="NAME", help="a case's name, or part of it")
     parser.add_argument("--results", type=Path, default=Path("runs/width.json"))
     parser.add_argument("--table", action="store_true", help="run nothing")
@@ -157,8 +155,9 @@ def main():
                 print(f"{name} failed:\n{error}", file=sys.stderr)
                 continue
             path.write_text(json.dumps(results, indent=1), "utf-8")
-            print(row(name, results[name]), file=sys.stderr)
-    print(HEADER, *(row(name, results[name]) for name in CASES if name in results), sep="\n")
+            print(*row(name, results[name]), sep=" | ", file=sys.stderr)
+    rows = [row(name, results[name]) for name in CASES if name in results]
+    print(harness.markdown([HEADER, *rows]))
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 

@@ -1,13 +1,12 @@
 """Real jobs on real workers: dew placement against Dask's own, and the simulator's prediction.
 
-    sudo python benchmarks/cluster.py unequal|equal [WORKLOAD...] [--seed S] [--policy P]
-    python benchmarks/cluster.py placement
+sudo python -m benchmarks cluster.placement unequal|equal [WORKLOAD...] [--seed S] [--policy P]
+python -m benchmarks cluster.placement speed
 
 Both sides use the same scheduler, workers and jobs, one after the other. Each starts knowing
 nothing of the jobs. A turnaround runs from a job's planned arrival until its result is here.
 """
 
-import argparse
 import asyncio
 import statistics
 import time
@@ -15,10 +14,11 @@ from concurrent.futures import wait
 from typing import NamedTuple
 
 import numpy as np
-from cluster_testbed import SCHEDULER, Spec, Testbed, isolate, work
 from distributed import Client
 
 import pocketrl
+from benchmarks import harness
+from benchmarks.cluster._testbed import SCHEDULER, Spec, Testbed, isolate, work
 from pocketrl.cluster import DewExecutor, network
 from pocketrl.cluster.devices import Core, Device
 from pocketrl.cluster.placement import Placer
@@ -102,7 +102,16 @@ def with_dew(bed, jobs, policy, rng, scenario):
 
 
 def compare(cluster, workloads, seed, policy):
-    print("workload   Dask s   dew s   Dask/dew   simulated s   error   last job: Dask s, dew s")
+    table = harness.Table(
+        "Workload",
+        "Dask, s",
+        "dew, s",
+        "Dask / dew",
+        "Simulated, s",
+        "Its error",
+        "Last job: Dask, s",
+        "dew, s",
+    )
     with Testbed(CLUSTERS[cluster]) as bed:
         for name in workloads:
             rng, scenario = np.random.default_rng(seed), bed.folder / f"{name}.toml"
@@ -110,17 +119,23 @@ def compare(cluster, workloads, seed, policy):
             sides = with_dew(bed, jobs, policy, rng, scenario), with_dask(bed, jobs)
             ours, theirs = map(statistics.fmean, sides)
             simulated = pocketrl.evaluate(scenario, policy, episodes=1)[0]["mean_turnaround_s"]
-            print(
-                f"{name:8} {theirs:8.3f} {ours:7.3f} {theirs / ours:10.2f} {simulated:13.3f} "
-                f"{simulated / ours - 1:+7.1%}   {max(sides[1]):.1f}, {max(sides[0]):.1f}",
-                flush=True,
+            table.row(
+                name,
+                f"{theirs:.3f}",
+                f"{ours:.3f}",
+                f"{theirs / ours:.2f}",
+                f"{simulated:.3f}",
+                f"{simulated / ours - 1:+.1%}",
+                f"{max(sides[1]):.1f}",
+                f"{max(sides[0]):.1f}",
             )
 
 
-def placement(policy):
+def speed(policy):
     """Time the whole choice: forecast, features, mask, network, and the entry in the ledger."""
     rng, placer = np.random.default_rng(0), Placer(policy)
     placer.warm_up()
+    table = harness.Table("Workers", "Cores each", "Mean, ms", "99% within, ms")
     for workers, each in ((120, 1), (120, 4), (1200, 1)):
         reports = [Report(str(k), "", charge=80.0 if k % 2 else None) for k in range(workers)]
         cores = [Core("", Device(report, 5e6, cores=each)) for report in reports * each]
@@ -131,18 +146,18 @@ def placement(policy):
             placer.place(now, now, ops, 1e5, 1e4)
             times.append(time.perf_counter() - began)
         mean, slowest = np.mean(times) * 1000, np.quantile(times, 0.99) * 1000
-        print(f"{workers} workers x {each} cores: {mean:.3f} ms, 99% within {slowest:.3f} ms")
+        table.row(workers, each, f"{mean:.3f}", f"{slowest:.3f}")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=[*CLUSTERS, "placement"])
+    parser = harness.parser(__doc__)
+    parser.add_argument("part", choices=[*CLUSTERS, "speed"])
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--policy", default="pretrained")
     asked = parser.parse_args()
-    if asked.part == "placement":
-        placement(asked.policy)
+    if asked.part == "speed":
+        speed(asked.policy)
     else:
-        isolate()
+        isolate(__spec__.name)
         compare(asked.part, asked.workloads, asked.seed, asked.policy)

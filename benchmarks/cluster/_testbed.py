@@ -13,12 +13,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import harness
 from pocketrl.cluster import commands
 from pocketrl.cluster.gauges import Gauges
 
 NETWORK = "10.77.0"
 SCHEDULER = f"{NETWORK}.1:8786"
-POCKETRL = [sys.executable, "-m", "pocketrl"]
 
 
 class Spec(NamedTuple):
@@ -56,12 +56,11 @@ class Simulated(Gauges):
         return max(self.spec.charge - 100 * worked / self.spec.battery_s, 0.0)
 
 
-def isolate():
-    """Start this program again in a network namespace that has only a bridge."""
+def isolate(module):
+    """Start this module again in a network namespace that has only a bridge."""
     if "IN_TESTBED" not in os.environ:
-        path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
-        environment = {**os.environ, "IN_TESTBED": "1", "PYTHONPATH": path.strip(os.pathsep)}
-        os.execvpe("unshare", ["unshare", "--net", sys.executable, *sys.argv], environment)
+        command = ["unshare", "--net", sys.executable, "-m", module, *sys.argv[1:]]
+        os.execvpe("unshare", command, harness.environment(IN_TESTBED=1))
     _do(
         "ip link set lo up", "ip link add hub up type bridge", f"ip addr add {NETWORK}.1/24 dev hub"
     )
@@ -80,15 +79,16 @@ class Testbed(ExitStack):
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.tls = self.folder / "tls"
-        subprocess.run([*POCKETRL, "dew", "certs", self.tls], check=True, capture_output=True)
+        harness.launch([*harness.POCKETRL, "dew", "certs", self.tls])
         if scheduler:
-            self.start([*POCKETRL, "dew", "scheduler", SCHEDULER, "--tls", self.tls])
+            self.start([*harness.POCKETRL, "dew", "scheduler", SCHEDULER, "--tls", self.tls])
         self.links, self.workers = [], []
         for spec in specs:
             self._add(spec)
 
     def start(self, command, **keywords):
         keywords.setdefault("stderr", subprocess.DEVNULL)
+        keywords.setdefault("env", harness.environment())
         process = subprocess.Popen(command, **keywords)
         self.callback(kill_tree, process)
         return process
@@ -99,8 +99,15 @@ class Testbed(ExitStack):
         (meter := self.folder / name).touch()
         told = {"SLOWDOWN": spec.slowdown, "METER": meter, "TMPDIR": self.folder}
         process = self.start(
-            ["unshare", "--net", sys.executable, __file__, name, self.tls, *map(str, spec)],
-            env={**os.environ, **{key: str(value) for key, value in told.items()}},
+            [
+                "unshare",
+                "--net",
+                *harness.module("cluster._testbed"),
+                name,
+                self.tls,
+                *map(str, spec),
+            ],
+            env=harness.environment(**told),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )

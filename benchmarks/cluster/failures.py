@@ -1,6 +1,6 @@
 """`pocketrl dew run` while workers are killed, go flat and are cut off, and it is killed itself.
 
-    sudo python benchmarks/cluster_failures.py
+sudo python -m benchmarks cluster.failures
 
 Each run of a job makes a token of its own. A result is delivered exactly once if every job ends
 with one folder and one row, no token is printed twice or for a job that has another, and no
@@ -12,7 +12,9 @@ import time
 from collections import Counter
 
 import psutil
-from cluster_testbed import POCKETRL, SCHEDULER, Spec, Testbed, isolate, kill_tree
+
+from benchmarks import harness
+from benchmarks.cluster._testbed import SCHEDULER, Spec, Testbed, isolate, kill_tree
 
 JOBS, DEADLINE = 150, 120
 SPECS = [Spec(1), Spec(1), Spec(1), Spec(2), Spec(1, battery_s=10, charge=60), Spec(3)]
@@ -33,7 +35,7 @@ def main():
         (home / "jobs.csv").write_text("\n".join(["n", *map(str, range(1, JOBS + 1))]))
         (home / "job.sh").write_text(SCRIPT)
         command = [
-            *POCKETRL,
+            *harness.POCKETRL,
             "dew",
             "run",
             "jobs.csv",
@@ -53,13 +55,15 @@ def main():
         ]
         deadline = time.monotonic() + DEADLINE
 
+        table = harness.Table("Results", "Event")
+
         def after(count, event):
             while len(stored) < count:
                 assert time.monotonic() < deadline, f"Stuck at {len(stored)} results."
                 time.sleep(0.05)
                 for file in home.glob("out/[0-9]*/files/token.txt"):
                     assert stored.setdefault(file.parts[-3], file.read_text()) == file.read_text()
-            print(f"{len(stored):4} results: {event}", flush=True)
+            table.row(len(stored), event)
 
         def coordinator():
             return bed.start(command, cwd=home, stdout=printed)
@@ -99,5 +103,6 @@ def main():
 
 
 if __name__ == "__main__":
-    isolate()
+    harness.parser(__doc__).parse_args()
+    isolate(__spec__.name)
     main()

@@ -1,10 +1,10 @@
 """The figures in docs/dew-objectives.md, dew-changing.md, dew-paper.md and dew-server.md.
 
-python benchmarks/dew_beyond.py clusters [POLICY] [SEED]  the 50 test scenarios, or another 50
-python benchmarks/dew_beyond.py files FOLDER OBJECTIVE [POLICY..]  the paper's two job files
-python benchmarks/dew_beyond.py energy [OUT.svg]          turnaround against battery use
-python benchmarks/dew_beyond.py study [ALGO..]            decisions needed; fixed against fresh jobs
-python benchmarks/dew_beyond.py wire FOLDER               decisions a second over the socket
+python -m benchmarks dew.beyond clusters [POLICY] [SEED]  the 50 test scenarios, or another 50
+python -m benchmarks dew.beyond files FOLDER OBJECTIVE [POLICY..]  the paper's two job files
+python -m benchmarks dew.beyond energy [OUT.svg]          turnaround against battery use
+python -m benchmarks dew.beyond study [ALGO..]            decisions needed; fixed against fresh jobs
+python -m benchmarks dew.beyond wire FOLDER               decisions a second over the socket
 
 FOLDER holds the `sim_input/` of the paper's simulator.
 """
@@ -12,7 +12,6 @@ FOLDER holds the `sim_input/` of the paper's simulator.
 import socket
 import struct
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -23,6 +22,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import pocketrl
+from benchmarks import harness
 from pocketrl.evaluation.episodes import CHECK_SEEDS
 from pocketrl.report.plots import BLUE, GREY, to_svg
 from pocketrl.worlds.dew import practice, variety
@@ -40,7 +40,7 @@ STUDY_SEEDS, STUDY_EPISODES = 3, 64
 
 
 def clusters(policy="pretrained", seed=variety.UNSEEN_SEED, count=variety.UNSEEN_COUNT):
-    print("devices   jobs  greedy, s  policy / greedy  policy / best heuristic")
+    table = harness.Table("Devices", "Jobs ", "greedy, s", "Over greedy", "Over the best heuristic")
     ratios = []
     for scenario in variety.unseen(int(seed), int(count)):
         jobs = scenario.workload.count[0]
@@ -52,9 +52,8 @@ def clusters(policy="pretrained", seed=variety.UNSEEN_SEED, count=variety.UNSEEN
         )
         ours, greedy, *others = (score[CHARGED] for score in scores)
         ratios.append((ours / greedy, ours / min(others)))
-        print(
-            f"{len(scenario.devices):7}{jobs:7}{greedy:11.1f}", *(f"{r:16.3f}" for r in ratios[-1])
-        )
+        table.row(len(scenario.devices), jobs, f"{greedy:.1f}", *(f"{r:.3f}" for r in ratios[-1]))
+    print()
     for name, column in zip(("greedy", "the best heuristic"), np.transpose(ratios), strict=True):
         print(
             f"Over {name}: mean {column.mean():.3f}, worst {column.max():.3f}; "
@@ -75,15 +74,27 @@ def energy(out="dew-energy.svg"):
     figure = Figure((7, 3.8), layout="constrained")
     axes = figure.add_subplot(xlabel="battery used by a job, %", ylabel="charged turnaround, h")
     curves = {"pretrained": [], "greedy": []}
+    table = harness.Table(
+        "Price",
+        "Policy".ljust(10),
+        "Battery a job",
+        "Hours",
+        "Lost ",
+        "Lowest charge, first episode",
+    )
     for price in PRICES:
         options = {"objective": "energy", "price": price, "reserve": RESERVE}
         for score in pocketrl.evaluate("dew-25", list(curves), episodes=20, options=options):
             point = (100 * score["battery_used"], score[CHARGED] / 3600)
             curves[score.policy].append(point)
             lowest = score.trace["battery"]["charge"].min()
-            print(
-                f"price {price}, {score.policy}: {point[0]:.2f}% a job, {point[1]:.2f} h, "
-                f"{score['lost_share']:.2%} lost; lowest charge in the first episode {lowest:.0f}%"
+            table.row(
+                price,
+                score.policy,
+                f"{point[0]:.2f}%",
+                f"{point[1]:.2f}",
+                f"{score['lost_share']:.2%}",
+                f"{lowest:.0f}%",
             )
     for (name, points), colour in zip(curves.items(), (BLUE, GREY), strict=True):
         axes.plot(*np.transpose(points), "o-", color=colour, label=name, ms=4)
@@ -133,15 +144,15 @@ def study(*algos):
         ]
         return *needed, over_greedy(run.policy, fixed, 1), over_greedy(run.policy, fresh, 200)
 
+    margins = (f"Decisions to beat greedy by {margin:.0%}" for margin in STUDY_MARGINS)
+    table = harness.Table(
+        "Algorithm", "Job sets", *margins, "Lead on the fixed set", "On 200 unseen"
+    )
     for algo in algos or STUDY_STEPS:
         for name, scenario in {"fresh": fresh, "fixed": fixed}.items():
             runs = [measure(algo, scenario, seed) for seed in range(STUDY_SEEDS)]
             *needed, seen, unseen = np.median(runs, axis=0).tolist()
-            print(
-                f"{algo}, {name}: decisions to beat greedy by {STUDY_MARGINS}: {needed}; better "
-                f"than greedy by {seen:.1%} on the fixed set and {unseen:.1%} on 200 unseen ones",
-                flush=True,
-            )
+            table.row(algo, name, *needed, f"{seen:.1%}", f"{unseen:.1%}")
 
 
 def check_of_greedy(options, seed):
@@ -153,7 +164,7 @@ def check_of_greedy(options, seed):
 
 def wire(folder):
     """Play the 1500-job file in turn over the socket, as a client that only reads the bytes."""
-    command = [sys.executable, "-m", "pocketrl", "dew", "serve", folder, "--port", "0"]
+    command = [*harness.POCKETRL, "dew", "serve", folder, "--port", "0"]
     path, devices, jobs = JOB_FILE.format(1500).encode(), 120, 1500
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -174,7 +185,4 @@ def wire(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (clusters, files, energy, study, wire)}
-    if len(sys.argv) < 2 or sys.argv[1] not in parts:
-        sys.exit(__doc__)
-    parts[sys.argv[1]](*sys.argv[2:])
+    harness.run_part(__doc__, clusters, files, energy, study, wire)

@@ -1,21 +1,19 @@
 """The maze with and without a link, through the real client and the real service.
 
-python benchmarks/cloud_maze.py optimal    how often the shortest path is found
-python benchmarks/cloud_maze.py outages    mean steps while offline
-python benchmarks/cloud_maze.py bursts     mean steps after one capped upload
-python benchmarks/cloud_maze.py figures    redraws CARL's Figures 2 to 4 beside our defaults
-python benchmarks/cloud_maze.py wall       wall time beside local Dyna-Q
-python benchmarks/cloud_maze.py cpu        the device's CPU beside local Dyna-Q, on 100 x 100
+python -m benchmarks cloud.maze optimal    how often the shortest path is found
+python -m benchmarks cloud.maze outages    mean steps while offline
+python -m benchmarks cloud.maze bursts     mean steps after one capped upload
+python -m benchmarks cloud.maze figures    redraws CARL's Figures 2 to 4 beside our defaults
+python -m benchmarks cloud.maze wall       wall time beside local Dyna-Q
+python -m benchmarks cloud.maze cpu        the device's CPU beside local Dyna-Q, on 100 x 100
 """
 
-import argparse
 import gc
 import json
 import logging
 import os
 import random
 import statistics
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -25,8 +23,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
+from benchmarks import harness
 from pocketrl.cloud import schemas
 from pocketrl.cloud.database import Database
 from pocketrl.cloud.service import Service
@@ -36,7 +33,7 @@ from tests.cloud.servers import Server, in_process, in_thread
 
 GAMMA, EPSILON, UPDATES = 0.95, 0.1, 50
 OPTIMAL, EPISODES = 14, 12
-FIGURE = Path(__file__).parents[1] / "docs" / "images" / "carl.png"
+FIGURE = harness.ROOT / "docs" / "images" / "carl.png"
 STEP_SECONDS, ROUND_TRIP = 0.01, 0.05
 
 
@@ -211,28 +208,31 @@ def run_ours(server, seed, episodes, cloud=None, **outage):
         return live(world, client, episodes, **outage), world.path(client.best)
 
 
-def show(label, values):
+def interval(values):
     spread = 1.96 * statistics.stdev(values) / len(values) ** 0.5
-    print(f"{label:52}{statistics.mean(values):7.1f} ± {spread:.1f}", flush=True)
+    return f"{statistics.mean(values):.1f} ± {spread:.1f}"
 
 
 def optimal(server, seeds):
     paths = [run_ours(server, seed, 50)[1] for seed in seeds]
-    show("No faults: % optimal at episode 50", [100 * (path == OPTIMAL) for path in paths])
+    harness.Table("No faults: % optimal at episode 50").row(
+        interval([100 * (path == OPTIMAL) for path in paths])
+    )
 
 
 def outages(server, seeds):
+    table = harness.Table("Offline in episodes", "Maze changed", "Mean steps")
     for first, change in ((1, False), (3, False), (3, True)):
         outage = {"offline": range(first, first + 4), "change": change}
         means = [statistics.mean(run_ours(server, k, first + 3, **outage)[0][-4:]) for k in seeds]
-        show(f"Offline in episodes {first}-{first + 3}{', changed maze' * change}", means)
+        table.row(f"{first}-{first + 3}", "yes" if change else "no", interval(means))
 
 
 def bursts(server, seeds):
+    table = harness.Table("One upload of", "Steps: the device", "The server's table alone")
     for burst in (10, 100):
         own, other = zip(*(capped(server, seed, burst) for seed in seeds), strict=True)
-        show(f"One upload of {burst}: the device", own)
-        show(f"One upload of {burst}: the server's table alone", other)
+        table.row(burst, interval(own), interval(other))
 
 
 def figures(server, seeds):
@@ -278,6 +278,7 @@ def figures(server, seeds):
         },
     }
     figure, means = Figure(figsize=(11, 6), layout="constrained"), {}
+    table = harness.Table("Figure".ljust(28), "Curve".ljust(24), "Mean steps")
     for axes, (title, curves) in zip(
         figure.subplots(2, 3, sharex=True, sharey=True).flat, panels.items(), strict=True
     ):
@@ -286,7 +287,7 @@ def figures(server, seeds):
                 means[run] = np.mean([run(seed) for seed in seeds], axis=0)
             style = {"color": "black", "linewidth": 2} if "pocketrl" in label else {}
             axes.plot(range(1, EPISODES + 1), means[run], label=label, **style)
-            print(f"{title:44}{label:24}{means[run].mean():7.1f}", flush=True)
+            table.row(title, label, f"{means[run].mean():.1f}")
         axes.axhline(OPTIMAL, color="gray", linestyle=":")
         axes.set(title=f"Figure {title}", yscale="log", yticks=[14, 30, 100, 300, 1000])
         axes.yaxis.set_major_formatter("{x:g}")
@@ -335,7 +336,8 @@ def wall(server, seeds):
         local, linked, alone = np.mean(
             list(pool.map(lambda k: wall_time(server, k), seeds)), axis=0
         )
-    print(f"Seconds to the same path: Dyna-Q {local:.1f}, linked {linked:.1f}, offline {alone:.1f}")
+    table = harness.Table("Seconds to the same path: Dyna-Q", "Linked", "Offline")
+    table.row(f"{local:.1f}", f"{linked:.1f}", f"{alone:.1f}")
 
 
 def least_sync(writes=1000):
@@ -356,11 +358,10 @@ def cpu(server, seeds):
     print(f"One bare write and sync: {1e6 * least_sync():.0f} µs of CPU")
     world = Maze(100)
     gc.freeze()  # a device would not hold the server's and the simulator's modules
+    table = harness.Table("Seed", "On 100 x 100", "CPU seconds", "Steps".ljust(9), "Path")
     for seed in seeds:
         _, used, steps, path = until(world, DynaQ(world, seed), 10**6)
-        print(
-            f"100 x 100, seed {seed}: Dyna-Q      {used:6.2f} s CPU, {steps:,} steps, path {path}"
-        )
+        table.row(seed, "Dyna-Q", f"{used:.2f}", f"{steps:,}", path)
         with tempfile.TemporaryDirectory() as folder:
             for label, options in {
                 "in memory": {},
@@ -369,15 +370,13 @@ def cpu(server, seeds):
             }.items():
                 with ours(server, world, seed, background=True, **options) as client:
                     _, used, steps, own = until(world, client, path)
-                print(
-                    f"{'':19}{label:12}{used:6.2f} s CPU, {steps:,} steps, path {own}", flush=True
-                )
+                table.row(seed, label, f"{used:.2f}", f"{steps:,}", own)
 
 
 def main():
     runs = {optimal: 300, outages: 300, bursts: 300, figures: 100, wall: 10, cpu: 6}
     by_name = {run.__name__: run for run in runs}
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = harness.parser(__doc__)
     parser.add_argument("what", choices=by_name)
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--first-seed", type=int, default=0)

@@ -1,12 +1,11 @@
 """Two questions that the thesis leaves open, each over three training seeds.
 
-python benchmarks/arcade_studies.py transfer     does an easier level's policy speed up a harder?
-python benchmarks/arcade_studies.py timeout      does an agent idle unless a time-out costs more?
+python -m benchmarks training.studies transfer     does an easier level's policy speed up a harder?
+python -m benchmarks training.studies timeout      does an agent idle unless a time-out costs more?
 
-`transfer` shares its runs from nothing with thesis.py, and resumes as that does.
+`transfer` shares its runs from nothing with training.thesis, and resumes as that does.
 """
 
-import argparse
 import itertools
 import tempfile
 from pathlib import Path
@@ -14,9 +13,10 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorWrapper
-from thesis import EPISODES, RUNS, STICKY, markdown, measure, spread
 
 import pocketrl
+from benchmarks import harness
+from benchmarks.training.thesis import EPISODES, RUNS, STICKY, measure, spread
 
 SEEDS = (1, 2, 3)
 PAIRS = (
@@ -95,11 +95,11 @@ def _plain_ppo(level, gamma, cost, seed):
 
 if __name__ == "__main__":
     studies = {"transfer": transfer, "timeout": timeout}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = harness.parser(__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--out", type=Path, default=RUNS)
     given = parser.parse_args()
-    for line in markdown(studies[given.study](given.out)):
-        print(line, flush=True)
+    rows = studies[given.study](given.out)
+    table = harness.Table(*next(rows))
+    for row in rows:
+        table.row(*row)

@@ -1,22 +1,19 @@
 """What becomes of a shipped policy when devices learn on from it, alone and in fleets.
 
-python benchmarks/device_shipped.py
+python -m benchmarks device.shipped
 
 In a fleet, ten devices live two days each, one after the other, as in docs/tutorial-app.md.
 """
 
-import argparse
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 import pocketrl
-from benchmarks.device_learning import BATTERY, LAKE, NOTIFIER
+from benchmarks import harness
+from benchmarks.device.learning import BATTERY, LAKE, NOTIFIER
 from pocketrl import Policy
 from pocketrl.device import Agent, Sensor
 from pocketrl.policy.table import Table
@@ -93,17 +90,18 @@ def measure(server, folder, seeds, columns, world, settings, options, make):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = harness.parser(__doc__)
     parser.add_argument("columns", nargs="*", default=["alone", "longer", "shared", "federated"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", default="", help="run the rows whose names hold this text")
     args = parser.parse_args()
+    table = harness.Table("Policy".ljust(24), "Learning on", "Returns")
     with tempfile.TemporaryDirectory() as folder, in_thread(Path(folder, "cloud.db")) as server:
         for label, row in ROWS.items():
             if args.only in label:
                 own = Path(folder, label)
                 for name, returns in measure(server, own, range(args.seeds), args.columns, *row):
-                    print(f"{label:24}{name:10}", *(f"{x:7.2f}" for x in returns), flush=True)
+                    table.row(label, name, ", ".join(f"{each:.2f}" for each in returns))
 
 
 if __name__ == "__main__":

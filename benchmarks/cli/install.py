@@ -1,12 +1,11 @@
 """Install the last commit as users do, in new environments, and run a job in each.
 
-    python benchmarks/install.py [CHECK...] [--newest PYTHON]
+python -m benchmarks cli.install [CHECK...] [--newest PYTHON]
 
 Every path has spaces and accents. This needs git, uv and a package index. As root, the read-only
 check runs as `nobody`, who must be able to read the newest Python.
 """
 
-import argparse
 import os
 import re
 import shutil
@@ -16,7 +15,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from benchmarks import harness
+
 SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 EXTRAS = ("cloud", "cluster", "export", "play", "tensorboard")
 PLATFORMS = ("x86_64-pc-windows-msvc", "aarch64-apple-darwin", "aarch64-manylinux_2_28")
@@ -58,7 +58,7 @@ class Install:
             run(self.python, "-m", "pip", "install", "--no-compile", *requirements)
         else:
             run("uv", "pip", "install", "--python", self.python, *requirements)
-        shutil.copytree(ROOT / "examples", self.home)
+        shutil.copytree(harness.ROOT / "examples", self.home)
         ours = ("XDG_", "POCKETRL_", "PYTHON", "NUMBA_", "JAX_", "MPL")
         env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         homes = dict.fromkeys(("HOME", "USERPROFILE"), str(self.home))
@@ -161,7 +161,7 @@ class Checks:
 
     def __init__(self, scratch, newest):
         self.scratch, self.newest, self.clone = scratch, newest, scratch / "le clône"
-        run("git", "clone", "--quiet", ROOT, self.clone)
+        run("git", "clone", "--quiet", harness.ROOT, self.clone)
         for project in (".", "packaging/device"):  # each wheel is built from its sdist
             run("uv", "build", "--out-dir", scratch, self.clone / project)
         self.wheel = next(scratch.glob("pocketrl-*.whl"))
@@ -241,12 +241,12 @@ class Checks:
 
 def main():
     names = [name.removeprefix("check_") for name in vars(Checks) if name.startswith("check_")]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("checks", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--newest", default=sys.executable, help="The newest Python to try.")
     arguments = parser.parse_args()
     print(f"This is Python {sys.version.split()[0]}; the newest is", run(arguments.newest, "-V"))
-    failed = False
+    table, failed = harness.Table("Check".ljust(9), "Install".ljust(25), "Result"), False
     with tempfile.TemporaryDirectory(prefix="pocketrl café ") as scratch:
         Path(scratch).chmod(0o755)
         checks = Checks(Path(scratch), arguments.newest)
@@ -254,9 +254,10 @@ def main():
             for label, check in getattr(checks, f"check_{name}")():
                 try:
                     check()
-                    print(f"ok      {name}: {label}", flush=True)
+                    table.row(name, label, "ok")
                 except AssertionError as error:
-                    print(f"FAILED  {name}: {label}\n{error}", flush=True)
+                    table.row(name, label, "FAILED")
+                    print(error, file=sys.stderr)
                     failed = True
     sys.exit(failed)
 

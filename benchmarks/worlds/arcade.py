@@ -1,14 +1,11 @@
 """Speed of every arcade level under random actions, beside EnvPool if that is installed.
 
-python benchmarks/arcade.py [LEVEL...]     steps a second: batched, on two cores, and singly
-python benchmarks/arcade.py --start-up     seconds from launch to a first step, cold and warm
+python -m benchmarks worlds.arcade [LEVEL...]     steps a second: batched, on two cores, and singly
+python -m benchmarks worlds.arcade --start-up     seconds from launch to a first step, cold and warm
 """
 
-import argparse
 import importlib.util
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +13,7 @@ import time
 import gymnasium
 import numpy as np
 
+from benchmarks import harness
 from pocketrl.worlds.arcade import WORLDS
 
 SECONDS, REPEATS = 0.05, 3
@@ -86,19 +84,14 @@ def envpool_rate(task):
     return rate(envs.step, envs.action_space.n, 32, 2 * SECONDS)
 
 
-def show(name, cells):
-    print(f"| {name:<13} | " + " | ".join(f"{cell:>15}" for cell in cells) + " |", flush=True)
-
-
 def throughput(names):
     print("Thousands of steps a second, with Gymnasium's defaults. x2 is two threads.")
-    show("Level", COLUMNS)
-    table = []
+    printed, table = harness.Table("Level".ljust(13), *COLUMNS), []
     for name in names:
         table.append([ours(name, *settings) for settings in COLUMNS.values()])
-        show(name, (f"{value / 1e3:,.0f}" for value in table[-1]))
+        printed.row(name, *(f"{value / 1e3:,.0f}" for value in table[-1]))
     for name, summary in (("Slowest", np.min), ("Median", np.median)):
-        show(name, (f"{value / 1e3:,.0f}" for value in summary(table, axis=0)))
+        printed.row(name, *(f"{value / 1e3:,.0f}" for value in summary(table, axis=0)))
     columns = dict(zip(COLUMNS, np.transpose(table), strict=True))
     for name in ("big features", "big gray"):
         gains = columns[f"{name} x2"] / columns[name]
@@ -117,21 +110,21 @@ def throughput(names):
 
 
 def start_up(names):
-    show("Game", (f"{kind} {state}" for kind in ("features", "gray") for state in ("cold", "warm")))
+    table = harness.Table(
+        "Game".ljust(13), "features cold", "features warm", "gray cold", "gray warm"
+    )
     for name in {name.split("-")[0]: name for name in names}.values():
         seconds = []
         for obs_type in ("features", "grayscale"):
             with tempfile.TemporaryDirectory() as cache:
                 for _ in ("cold", "warm"):
                     command = [sys.executable, "-c", FIRST_STEP.format(name, obs_type)]
-                    start = time.perf_counter()
-                    subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
-                    seconds.append(time.perf_counter() - start)
-        show(name, (f"{value:.2f}" for value in seconds))
+                    seconds.append(harness.launch(command, {"NUMBA_CACHE_DIR": cache}).seconds)
+        table.row(name, *(f"{value:.2f}" for value in seconds))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("levels", nargs="*")
     parser.add_argument("--start-up", action="store_true")
     arguments = parser.parse_args()

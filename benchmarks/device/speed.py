@@ -1,13 +1,12 @@
 """What an agent costs a device: one observation, a cold start, an update and a simulated year.
 
-python benchmarks/device_speed.py [observe] [cold] [update] [year]
+python -m benchmarks device.speed [observe] [cold] [update] [year]
 
 `update` needs the `peers` extra. Stores go to the temporary folder, which should be a real disk.
 """
 
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +15,8 @@ from pathlib import Path
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
+
+from benchmarks import harness
 
 APP = """
 import random
@@ -53,6 +54,7 @@ def aged(store, learner, decisions):
 
 
 def observe(folder):
+    table = harness.Table("Learner".ljust(10), "Decisions old", "CPU, ms", "Wall, ms", "Store, MB")
     for learner, age in (("dqn", 100), ("dqn", 50_000), ("q-learning", 50_000)):
         store = folder / f"{learner}-{age}.db"
         with aged(store, learner, age) as agent:
@@ -61,37 +63,28 @@ def observe(folder):
                 agent.observe_once()
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         size = store.stat().st_size / 1e6
-        print(
-            f"{learner}, {age:,} decisions old: {cpu:.3f} ms of CPU, {wall:.3f} ms, {size:.1f} MB"
-        )
+        table.row(learner, f"{age:,}", f"{cpu:.3f}", f"{wall:.3f}", f"{size:.1f}")
 
 
 def cold(folder):
     aged(folder / "cold.db", "dqn", 25_000).close()
     programs = {"import numpy": "import numpy\n"}
     programs["observe once"] = app(folder / "cold.db", "dqn") + "agent.observe_once()\n"
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     times = {name: [] for name in programs}
 
     def launch(code):
-        start = time.perf_counter()
-        done = subprocess.run(
-            [sys.executable, "-c", code],
-            env=environment,
-            capture_output=True,
-            text=True,
-            check=True,
-        )
-        return 1000 * (time.perf_counter() - start), done.stdout.strip()
+        done = harness.launch([sys.executable, "-c", code], {"PYTHONDONTWRITEBYTECODE": None})
+        return 1000 * done.seconds, done.stdout.strip()
 
     for _ in range(21):
         for name, code in programs.items():
             times[name].append(launch(code)[0])
     base = statistics.median(times["import numpy"])
+    table = harness.Table("A new process", "Median, ms", "Ratio", "Peak, MB")
     for name, code in programs.items():
         took = statistics.median(times[name])
-        memory = f", {launch(code + PEAK)[1]} MB" if sys.platform == "linux" else ""
-        print(f"{name}: {took:.1f} ms ({took / base:.2f}x){memory}")
+        memory = launch(code + PEAK)[1] if sys.platform == "linux" else ""
+        table.row(name, f"{took:.1f}", f"{took / base:.2f}x", memory)
 
 
 def update(folder, updates=2000, batch=64, hidden=(64, 64)):
@@ -127,8 +120,9 @@ def update(folder, updates=2000, batch=64, hidden=(64, 64)):
         start = time.process_time()
         work[name]()
         best[name] = min(best[name], 1e6 * (time.process_time() - start) / updates)
+    table = harness.Table("Library".ljust(17), "An update, µs", "Ratio")
     for name, took in best.items():
-        print(f"{name}: {took:.0f} us an update ({took / best['pocketrl']:.1f}x)")
+        table.row(name, f"{took:.0f}", f"{took / best['pocketrl']:.1f}x")
 
 
 def year(folder):
@@ -143,6 +137,10 @@ def year(folder):
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (observe, cold, update, year)}
+    parser = harness.parser(__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    chosen = parser.parse_args().parts
     with tempfile.TemporaryDirectory() as temporary:
-        for part in sys.argv[1:] or parts:
+        for part in chosen:
             parts[part](Path(temporary))
+            print()

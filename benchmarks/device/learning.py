@@ -1,11 +1,10 @@
 """What an agent learns from nothing in 30 simulated days, with its default settings.
 
-python benchmarks/device_learning.py            the use cases
-python benchmarks/device_learning.py other      other tasks and reward scales
-python benchmarks/device_learning.py thesis     the thesis's settings and network sizes
+python -m benchmarks device.learning            the use cases
+python -m benchmarks device.learning other      other tasks and reward scales
+python -m benchmarks device.learning thesis     the thesis's settings and network sizes
 """
 
-import argparse
 import time
 from functools import partial
 
@@ -13,6 +12,7 @@ import gymnasium
 import numpy as np
 
 import pocketrl
+from benchmarks import harness
 from pocketrl.device import Agent, Sensor, sensors
 
 CLOCK = [sensors.battery, sensors.hour, sensors.minute]
@@ -164,7 +164,7 @@ def score(world, options, settings, convert=float, *, seed, days, episodes):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = harness.parser(__doc__)
     parser.add_argument("suite", nargs="?", choices=SUITES, default="cases")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
@@ -172,15 +172,13 @@ def main():
     parser.add_argument("--only", default="", help="run the rows whose names hold this text")
     args = parser.parse_args()
     episodes = 50 if args.suite == "other" else 2000
-    print(f"{'':36}{'median':>9}{'least':>9}{'most':>9}  CPU seconds a seed")
+    table = harness.Table("Task".ljust(34), "Median ", "Least  ", "Most   ", "CPU seconds a seed")
     for name, task in SUITES[args.suite].items():
         if args.only in name:
             start, seeds = time.process_time(), range(args.first_seed, args.first_seed + args.seeds)
             scores = [score(*task, seed=k, days=args.days, episodes=episodes) for k in seeds]
-            figures = "".join(f"{f(scores):9.2f}" for f in (np.median, min, max))
-            print(
-                f"{name:36}{figures}  {(time.process_time() - start) / args.seeds:.1f}", flush=True
-            )
+            figures = (f"{summary(scores):.2f}" for summary in (np.median, min, max))
+            table.row(name, *figures, f"{(time.process_time() - start) / args.seeds:.1f}")
 
 
 if __name__ == "__main__":

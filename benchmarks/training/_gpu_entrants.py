@@ -3,7 +3,6 @@
 The arguments are `world LEVEL`, `auto LEVEL:OBS_TYPE`, or ENTRANT and `features` or `pixels`.
 """
 
-import json
 import os
 import sys
 import tempfile
@@ -11,7 +10,9 @@ import time
 
 import gymnasium
 import numpy as np
-from entrants import SOLVED, baselines_speed, pocketrl_rate, rate, rejax_start
+
+from benchmarks import harness
+from benchmarks.training._entrants import SOLVED, baselines_speed, pocketrl_rate, rate, rejax_start
 
 COPIES = {"features": 2**20, "grayscale": 2**15}
 ACTION_SETS = 16  # drawn beforehand, and taken in turn
@@ -99,4 +100,4 @@ def sb3_speed(task):
 
 if __name__ == "__main__":
     entrants = {"world": world_rates, "pocketrl": pocketrl_speed, "rejax": rejax_speed}
-    print(json.dumps({**entrants, "sb3": sb3_speed, "auto": auto_times}[sys.argv[1]](sys.argv[2])))
+    harness.reply({**entrants, "sb3": sb3_speed, "auto": auto_times}[sys.argv[1]](sys.argv[2]))

@@ -1,25 +1,22 @@
 """Days that agents need to reach a greedy return of 16.5 on `notifications`: alone and in fleets.
 
-python benchmarks/cloud_fleet.py [alone|shared|federated ...]
+python -m benchmarks cloud.fleet [alone|shared|federated ...]
 
 The devices of a fleet take turns to live two hours each, and sync with a real server.
 """
 
-import argparse
 import math
 import statistics
-import sys
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import gymnasium
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 import pocketrl
 import pocketrl.worlds
-from benchmarks.device_learning import NOTIFIER
+from benchmarks import harness
+from benchmarks.device.learning import NOTIFIER
 from pocketrl.device import Agent
 from tests.cloud.servers import in_thread
 
@@ -91,22 +88,27 @@ def scores(server, mode, seed, outage):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = harness.parser(__doc__)
     parser.add_argument("modes", nargs="*", default=["alone", "shared", "federated"])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--outage", type=int, default=3, help="days offline at the end")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.seeds)
+    table = harness.Table(
+        "Mode".ljust(9),
+        "Median days",
+        "Median return",
+        f"After {args.outage} days offline",
+        "Days by seed",
+    )
     with tempfile.TemporaryDirectory() as folder, in_thread(Path(folder, "cloud.db")) as server:
         for mode in args.modes:
             runs = [scores(server, mode, seed, args.outage) for seed in seeds]
             days = [len(daily) if daily[-1] >= TARGET else math.inf for daily, _ in runs]
-            print(f"{mode}: median {statistics.median(days)} days of {days}", flush=True)
-            if mode != "alone":
-                before, after = zip(*((daily[-1], last) for daily, last in runs), strict=True)
-                then, later = statistics.median(before), statistics.median(after)
-                print(f"  median return {then:.2f}; after {args.outage} days offline {later:.2f}")
+            before = statistics.median(daily[-1] for daily, _ in runs)
+            after = "" if mode == "alone" else f"{statistics.median(last for _, last in runs):.2f}"
+            table.row(mode, statistics.median(days), f"{before:.2f}", after, days)
 
 
 if __name__ == "__main__":

@@ -6,11 +6,11 @@ LARGER = 10  # times the usual size
 
 
 class Case(NamedTuple):
-    command: str  # `pocketrl ...`, or a function of width_calls.py; {n} is the size
+    command: str  # `pocketrl ...`, or a function of _width_calls.py; {n} is the size
     small: int = 1
     usual: int = 0  # none, where there is no input to grow
     unit: str = ""
-    given: str = ""  # the function of width_calls.py that writes its input
+    given: str = ""  # the function of _width_calls.py that writes its input
     after: str = ""  # a case whose compiled code it starts with, even when cold
 
     def sizes(self):

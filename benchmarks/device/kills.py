@@ -1,20 +1,20 @@
 """Kill an agent at random moments, auditing its store after each.
 
-python benchmarks/device_kills.py [KILLS]
+python -m benchmarks device.kills [KILLS]
 """
 
-import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
+from benchmarks import harness
 from tests.device.kills import kill_and_audit
 
 KILLS_A_STORE = 100  # each audit reads the whole store
 
 if __name__ == "__main__":
-    kills = int(sys.argv[1]) if sys.argv[1:] else 1000
+    parser = harness.parser(__doc__)
+    parser.add_argument("kills", nargs="?", type=int, default=1000)
+    kills = parser.parse_args().kills
     with tempfile.TemporaryDirectory() as folder:
         counts = [
             kill_and_audit(Path(folder, f"{first}.db"), min(KILLS_A_STORE, kills - first))

@@ -1,13 +1,14 @@
-"""One run of one library, for `trainers.py`: ENTRANT TASK SEED CAP_SECONDS LAUNCH_TIME.
+"""One run of one library, for `peers.py`: ENTRANT TASK SEED CAP_SECONDS LAUNCH_TIME.
 
 A task is solved when the best actions reach its threshold on 16 episodes and again on 32 new
 ones. Our clock includes those checks. The peers' clocks stop while they are checked.
 """
 
-import json
 import sys
 import tempfile
 import time
+
+from benchmarks import harness
 
 SOLVED = {
     "cartpole": 475,
@@ -277,4 +278,4 @@ def run(entrant, task, seed, cap, launched):
 
 if __name__ == "__main__":
     entrant, task, seed, cap, launched = sys.argv[1:]
-    print(json.dumps(run(entrant, task, int(seed), float(cap), float(launched))))
+    harness.reply(run(entrant, task, int(seed), float(cap), float(launched)))

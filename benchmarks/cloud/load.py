@@ -1,14 +1,12 @@
 """Load on one `pocketrl serve` process, on loopback. Every run ends by itself.
 
-python benchmarks/cloud_load.py store     transitions stored each second, in batches
-python benchmarks/cloud_load.py devices   2,000 devices that sync every 10 s
-python benchmarks/cloud_load.py soak      the server's memory under steady uploads and downloads
+python -m benchmarks cloud.load store     transitions stored each second, in batches
+python -m benchmarks cloud.load devices   2,000 devices that sync every 10 s
+python -m benchmarks cloud.load soak      the server's memory under steady uploads and downloads
 """
 
-import argparse
 import asyncio
 import json
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,8 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
+from benchmarks import harness
 from pocketrl.cloud.server import allow_many_connections
 from pocketrl.learning import transition_dtype
 from pocketrl.protocol import messages
@@ -98,8 +95,9 @@ async def store(server, kind, seconds, size=2000, pace=0.0):
     await asyncio.gather(*map(send, devices))
     took, facts = time.perf_counter() - start, server.facts(fleet)
     assert facts["transitions"] == size * sum(device.number for device in devices)
-    print(f"{kind}: {facts['transitions'] / took:,.0f} transitions/s stored in batches of {size:,}")
-    print(f"  {facts['transitions']:,} in all, {facts['experience']:,} in the last saved model")
+    header = "Model", "Batch", "Transitions/s", "Stored", "In the last saved model"
+    counts = size, facts["transitions"] / took, facts["transitions"], facts["experience"]
+    print(harness.markdown([header, (kind, *(f"{count:,.0f}" for count in counts))]))
 
 
 async def sync(server, kind, seconds, count=2000):
@@ -116,18 +114,19 @@ async def sync(server, kind, seconds, count=2000):
             times.append(time.perf_counter() - due)  # from when it was due, so queueing counts
 
     await asyncio.gather(*map(live, devices, bodies, rng.uniform(0, SYNC_EVERY, count)))
-    median, p99, worst = 1000 * np.percentile(times, [50, 99, 100])
-    print(f"{kind}: {len(times):,} syncs, each an upload and a download, by {count:,} devices")
-    print(f"  median {median:.1f} ms, 99% within {p99:.1f} ms, slowest {worst:.1f} ms")
+    header = "Model", "Devices", "Syncs, up and down", "Median, ms", "99% within", "Slowest"
+    spans = (f"{ms:.1f}" for ms in 1000 * np.percentile(times, [50, 99, 100]))
+    print(harness.markdown([header, (kind, f"{count:,}", f"{len(times):,}", *spans)]))
 
 
 async def soak(server, kind, seconds, rate=SOAK_RATE):
     async def watch():
         process = psutil.Process(server.process.pid)
+        table = harness.Table("Seconds", "Memory, MB", "Threads")
         for share in np.arange(1, 21) / 20:
             await asyncio.sleep(seconds / 20)
             memory, threads = process.memory_info().rss / 2**20, process.num_threads()
-            print(f"{share * seconds:6.0f} s {memory:6.1f} MB {threads:3} threads", flush=True)
+            table.row(f"{share * seconds:.0f}", f"{memory:.1f}", threads)
 
     size = max(round(rate * SOAK_PACE / SENDERS), 1)
     await asyncio.gather(store(server, kind, seconds, size, SOAK_PACE), watch())
@@ -135,7 +134,7 @@ async def soak(server, kind, seconds, rate=SOAK_RATE):
 
 def main():
     runs = {"store": (store, 5), "devices": (sync, 30), "soak": (soak, 1200)}
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = harness.parser(__doc__)
     parser.add_argument("what", choices=runs)
     parser.add_argument("--kind", choices=KINDS, default="dqn")
     parser.add_argument("--seconds", type=float)

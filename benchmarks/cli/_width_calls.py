@@ -1,4 +1,4 @@
-"""The inputs and the Python calls of `width.py`: python width_calls.py FUNCTION [ARGUMENT...]
+"""The inputs and the Python calls of `width.py`. Its arguments are FUNCTION [ARGUMENT...].
 
 Each runs in an empty folder, or on a copy of its input, and imports only what a user's would.
 """
@@ -333,8 +333,7 @@ def own_world(steps):
     """`examples/catch.py` uses `World`, `kernel` and `register`."""
     import gymnasium
 
-    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-    envs = gymnasium.make_vec("catch:Catch-v0", num_envs=1024)
+    envs = gymnasium.make_vec("examples.catch:Catch-v0", num_envs=1024)
     envs.reset(seed=0)
     actions = envs.action_space.sample()
     for _ in range(steps):

@@ -1,6 +1,6 @@
 """Exactly-once delivery over TLS between network namespaces, with loss, delay, cuts and kills.
 
-sudo python benchmarks/cloud_faults.py [ROUNDS]
+sudo python -m benchmarks cloud.faults [ROUNDS]
 
 Needs Linux with iproute2, nftables, vde-switch, vde-wirefilter and openssl. All traffic stays
 inside three namespaces, which it makes and removes.
@@ -9,14 +9,12 @@ inside three namespaces, which it makes and removes.
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
+from benchmarks import harness
 from tests.cloud.faults import Trial
 from tests.cloud.servers import certificate
 
@@ -78,7 +76,9 @@ def lose(requests, replies):
 
 
 def main():
-    rounds = int(sys.argv[1]) if len(sys.argv) > 1 else ROUNDS
+    parser = harness.parser(__doc__)
+    parser.add_argument("rounds", nargs="?", type=int, default=ROUNDS)
+    rounds = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as name, network(folder := Path(name)):
         cert, key = certificate(folder, ADDRESSES["server"])
         options = "--host", ADDRESSES["server"], "--cert", cert, "--key", key

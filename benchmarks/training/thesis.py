@@ -1,37 +1,35 @@
 """Trains every arcade level as a user would, and sets the scores beside the thesis's.
 
-python benchmarks/thesis.py [LEVEL...]            from features, three seeds
-python benchmarks/thesis.py --part pixels         PPO on pixels; also pixels-a2c and pixels-dqn
-python benchmarks/thesis.py --part pixels-alone   the same without the search, so with no snapshots
-python benchmarks/thesis.py --part distill        pixel policies, taught by the shipped ones
-python benchmarks/thesis.py --ship                also copy policies and scores into the package
+python -m benchmarks training.thesis ...
+  [LEVEL...]            from features, three seeds
+  --part pixels         PPO on pixels; also pixels-a2c and pixels-dqn
+  --part pixels-alone   the same without the search, so with no snapshots
+  --part distill        pixel policies, taught by the shipped ones
+  --ship                also copy policies and scores into the package
 
 Runs go under --out. Stop at any time: finished runs are kept, and an unfinished one starts again,
 so that its time is that of a whole run.
 """
 
-import argparse
 import csv
 import json
-import os
 import shutil
 import statistics
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 from scipy.stats import trim_mean
 
 import pocketrl
+from benchmarks import harness
 from pocketrl.evaluation.intervals import Estimate
 
 EPISODES, STICKY = 200, {"repeat_action_probability": 0.25}
 SCORES = ("return", "wins", "sticky_return", "sticky_wins")
 RESAMPLES = 2000
 RUNS = Path("runs/thesis")
-SHIPPED = Path(__file__).parents[1] / "src" / "pocketrl" / "worlds" / "pretrained"
+SHIPPED = harness.ROOT / "src" / "pocketrl" / "worlds" / "pretrained"
 RIVALS = ("human", "PPO", "A2C", "DQN")
 # Mean returns from Table 5.1 of Stamatelis (2021). Its agents saw pixels and had no snapshots.
 THESIS = {
@@ -69,12 +67,8 @@ def measure(level, seed, arguments, folder):
     record = folder / "figures.json"
     if not record.exists():
         shutil.rmtree(folder, ignore_errors=True)
-        command = [sys.executable, "-m", "pocketrl", "train", level, *arguments]
-        clock, before = time.perf_counter(), os.times()
-        subprocess.run(
-            [*command, "--seed", str(seed), "--out", folder], check=True, capture_output=True
-        )
-        seconds, after = time.perf_counter() - clock, os.times()
+        command = [*harness.POCKETRL, "train", level, *arguments, "--seed", seed, "--out", folder]
+        run = harness.launch(command)
         plain, sticky = (
             pocketrl.evaluate(level, folder, episodes=EPISODES, options=options)[0]
             for options in ({}, STICKY)
@@ -85,8 +79,8 @@ def measure(level, seed, arguments, folder):
             "sticky_return": sticky["return"],
             "sticky_wins": sticky["win_rate"],
             "steps": json.loads((folder / "results.json").read_text())["steps"],
-            "seconds": seconds,
-            "cpu_seconds": sum(after[2:4]) - sum(before[2:4]),
+            "seconds": run.seconds,
+            "cpu_seconds": run.cpu_seconds,
         }
         (partial := record.with_suffix(".partial")).write_text(json.dumps(figures))
         partial.replace(record)
@@ -109,14 +103,6 @@ def interquartile_mean(scores):
     low, high = np.percentile(trim_mean(resampled, 0.25, axis=1), [2.5, 97.5])
     interval = f" [{low:.3f}, {high:.3f}]" if seeds > 1 else ""
     return f"{trim_mean(scores.ravel(), 0.25):.3f}{interval}"
-
-
-def markdown(rows):
-    """Yield the lines of a table whose first row is its header."""
-    for k, row in enumerate(rows):
-        yield f"| {' | '.join(row)} |"
-        if not k:
-            yield "| --- " * len(row) + "|"
 
 
 def print_table(runs):
@@ -142,7 +128,7 @@ def print_table(runs):
     theirs = trim_mean([THESIS[level] for level in runs], 0.25)
     plain, sticky = (interquartile_mean(column(name)) for name in ("return", "sticky_return"))
     rows.append(["Interquartile mean", *(f"{v:.2f}" for v in theirs), plain, "", sticky, *[""] * 4])
-    print(*markdown(rows), "", sep="\n")
+    print(harness.markdown(rows), end="\n\n")
     for name in ("seconds", "cpu_seconds"):
         times = np.median(column(name), axis=1)
         print(
@@ -167,9 +153,7 @@ def ship(runs, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = harness.parser(__doc__)
     parser.add_argument("levels", nargs="*", metavar="LEVEL")
     parser.add_argument("--part", choices=PARTS, default="features")
     parser.add_argument("--seeds", type=int)

@@ -1,13 +1,12 @@
 """Train the dew policy that ships for scenario files, in about 40 minutes of one core.
 
-    python benchmarks/dew_policy.py FOLDER
+python -m benchmarks dew.policy FOLDER
 
 The first round learns from random scenarios. Each later one draws fresh ones, and dwells on those
 where the policy is behind greedy or a heuristic. The result is the mean of all rounds' weights,
 which has less of each one's noise. Rounds that FOLDER already holds are kept.
 """
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +16,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 import pocketrl
+from benchmarks import harness
 from pocketrl.worlds.dew import practice
 from pocketrl.worlds.dew.scheduling import features
 from pocketrl.worlds.dew.simulator.models import paper_scenario
@@ -128,10 +128,12 @@ def main(folder):
             harden(pocketrl.Policy.load(start), phase, folder)
     so_far = mean([pocketrl.Policy.load(path) for path in sorted(folder.glob("[0-9]"))])
     policy = mean([so_far, polish(so_far, folder / "last")])
-    policy.training = {"made_by": "benchmarks/dew_policy.py"}
+    policy.training = {"made_by": "benchmarks/dew/policy.py"}
     policy.save(folder / "dew.npz")
     print(f"The policy is {folder / 'dew.npz'}.")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) == 2 else sys.exit(__doc__)))
+    parser = harness.parser(__doc__)
+    parser.add_argument("folder", type=Path)
+    main(parser.parse_args().folder)

@@ -1,0 +1,1 @@
+"""Measurements, in a folder for each room. `python -m benchmarks` lists them."""
