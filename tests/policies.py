@@ -3,8 +3,8 @@
 import numpy as np
 
 from pocketrl.policy import Actions, Field, Inputs, Interface, Policy
+from pocketrl.training.algorithms.es import ESSettings
 from pocketrl.training.networks import build_network
-from pocketrl.training.settings import ESSettings
 
 VECTOR = Inputs((Field("raw", (3,)), Field("level", low=0, high=9), Field("kind", categories=4)))
 SET = Inputs((Field("a"), Field("b", low=0, high=9)), "set")

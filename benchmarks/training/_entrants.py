@@ -120,9 +120,9 @@ def pocketrl_speed(task, seed):
 def pocketrl_rate(source, algo, changes, seed):
     from threadpoolctl import threadpool_limits
 
+    from pocketrl.training.algorithms import build_settings
     from pocketrl.training.runs.plan import Plan
     from pocketrl.training.runs.session import Session
-    from pocketrl.training.settings import build_settings
 
     settings = build_settings(algo, {**changes, "normalize": False})
     plan = Plan(world=source.name, algo=algo, settings=settings, seed=seed)

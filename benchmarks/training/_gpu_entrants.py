@@ -64,8 +64,8 @@ def auto_times(view):
     """Return the seconds of a default run on each device, and which of them `auto` takes."""
     import pocketrl
     from pocketrl.envs.factory import EnvFactory
-    from pocketrl.training.gpu.choosing import faster_device
-    from pocketrl.training.settings import choose_settings
+    from pocketrl.training.algorithms import choose_settings
+    from pocketrl.training.engines.gpu.choosing import faster_device
 
     level, obs_type = view.split(":")
     options, times = {"obs_type": obs_type}, {}

@@ -173,7 +173,7 @@ def report(card, results):
         )
 
 
-def find_card():
+def find_gpu():
     """Return the card's name, or nothing."""
     if not shutil.which("nvidia-smi"):
         return ""
@@ -190,7 +190,7 @@ def main():
     given = parser.parse_args()
     if strangers := set(given.parts) - {*PARTS, *CHECKS}:
         parser.error(f"no such part: {', '.join(sorted(strangers))}")
-    card = find_card()
+    card = find_gpu()
     deadline = time.monotonic() + 60 * (given.minutes or (9 if card else math.inf))
     given.out.mkdir(parents=True, exist_ok=True)
     record = given.out / "figures.json"

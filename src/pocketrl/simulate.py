@@ -65,22 +65,22 @@ def simulate(
     number("observe_every", observe_every, 1e-3)
     number("train_every", train_every, 1e-3)
     if isinstance(world, gymnasium.Env):
-        source = EnvFactory(lambda: _Borrowed(world))
+        factory = EnvFactory(lambda: _Borrowed(world))
     else:
-        source = EnvFactory(world, options)
-    interface = source.interface
+        factory = EnvFactory(world, options)
+    interface = factory.interface
     if interface.inputs.kind != "vector" or interface.actions.kind != "discrete":
         raise PocketError(f"An agent reads values and chooses one action, unlike {interface}.")
-    readings = _readings(agent, interface, source.name)
+    readings = _readings(agent, interface, factory.name)
     names = agent.app.names
-    actions = match_actions(names, interface, source.name)
+    actions = match_actions(names, interface, factory.name)
     # A world that tells the time plays one day in each episode, however early that ends.
-    daily = source.compiled and "hour" in spans(interface.inputs.fields)
+    daily = factory.compiled and "hour" in spans(interface.inputs.fields)
 
     now = 0.0
     returns: list[float] = []
     decisions = 0
-    with closing(source.open(1, restart=True)) as envs, agent.simulated(lambda: now, learn=learn):
+    with closing(factory.open(1, restart=True)) as envs, agent.simulated(lambda: now, learn=learn):
         now = start = _begin(agent, learn)
         stream, train_at = BatchedEnv(envs, interface), now + train_every
         stream.reset([count("seed", seed, 2**63 - 1, low=0)])

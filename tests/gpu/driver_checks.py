@@ -5,9 +5,9 @@ import functools
 import gymnasium
 import numpy as np
 import pytest
-
 from pocketrl.training.actor_critic import ActorCritic
-from pocketrl.training.gpu.actor_critic import ResidentActorCritic
+from pocketrl.training.engines.gpu.actor_critic import ResidentActorCritic
+
 from pocketrl.worlds.gpu import compiler
 from tests.gpu import stand_in
 from tests.gpu.driver import DRIVER

@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from pocketrl.training.gpu import card, resident
+from pocketrl.training.engines.gpu import resident
 from pocketrl.worlds import loop
 from pocketrl.worlds.vector import WorldVectorEnv
 
@@ -14,8 +14,8 @@ INPUTS = ("plans", "copies", "states", "levels", "actions", "backdrop")
 
 
 def install(replace=setattr, *, launcher=True):
-    replace(card, "find_card", lambda: jax.devices("cpu")[0])
-    replace(card, "card_bytes", lambda: 80 * 10**9)
+    replace(card, "find_gpu", lambda: jax.devices("cpu")[0])
+    replace(card, "gpu_bytes", lambda: 80 * 10**9)
     replace(resident, "stream_of", lambda context: STREAM)
     if launcher:
         replace(WorldVectorEnv, "launcher", _cpu_launcher)

@@ -10,9 +10,9 @@ import pytest
 import pocketrl
 from pocketrl import PocketError
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.training.gpu.choosing import faster_device
-from pocketrl.training.gpu.sizing import scaled
-from pocketrl.training.settings import choose_settings
+from pocketrl.training.algorithms import choose_settings
+from pocketrl.training.engines.gpu.choosing import faster_device
+from pocketrl.training.engines.gpu.sizing import scaled
 
 PIXELS = {"obs_type": "grayscale"}
 
@@ -65,7 +65,7 @@ def test_defaults_grow_together_but_not_past_a_budget_or_what_the_user_set():
 @pytest.mark.usefixtures("any_card")
 def test_defaults_are_sized_down_to_a_small_card(monkeypatch):
     large = sized("cartpole", "dqn", PIXELS)
-    monkeypatch.setattr("pocketrl.training.gpu.card.card_bytes", lambda: 4 * 10**9)
+    monkeypatch.setattr("pocketrl.training.engines.gpu.detect.gpu_bytes", lambda: 4 * 10**9)
     small = sized("cartpole", "dqn", PIXELS)
     assert 100_000 < small.replay < large.replay
     assert small.replay * 84 * 84 < 4e9 < large.replay * 84 * 84
@@ -117,7 +117,7 @@ def test_a_run_records_and_says_what_auto_chose(train, monkeypatch):
 
     small = train("corridor", steps=100, settings={"device": "auto"})
     assert (recorded(small), small.where) == ("cpu", "")
-    monkeypatch.setattr("pocketrl.training.gpu.choosing.work", lambda *_: 1e12)
+    monkeypatch.setattr("pocketrl.training.engines.gpu.choosing.work", lambda *_: 1e12)
     large = train("corridor", steps=200, settings={"device": "auto"}, out=small.folder, resume=True)
     assert recorded(large) == "gpu" and "on the GPU" in large.where
 
@@ -132,9 +132,9 @@ def test_a_plugin_that_fails_is_heard_only_in_the_error_and_leaves_the_cpu(tmp_p
         f"def initialize(): {start}"
     )
     program = (
-        "import jax, shutil; from pocketrl.training.gpu.card import find_card\n"
+        "import jax, shutil; from pocketrl.training.engines.gpu.detect import find_gpu\n"
         "shutil.which = str\n"
-        "try: find_card()\n"
+        "try: find_gpu()\n"
         "except Exception as error: print(error, jax.default_backend())"
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)

@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 import pytest
+from pocketrl.training.engines.gpu.fed import CardFrames
 
 import pocketrl
-from pocketrl.training.gpu.fed import CardFrames
 from tests.toys import Shortest
 from tests.training.lock import WORLD, Lock
 from tests.training.test_exploration import PUPIL
@@ -53,7 +53,7 @@ def test_frames_on_the_card_act_as_an_array_does(monkeypatch, most_waiting):
     ],
 )
 def test_an_outside_environment_teaches_as_on_the_cpu(train, monkeypatch, world, algo, settings):
-    monkeypatch.setattr("pocketrl.training.gpu.es.JAX_MULTIPLICATIONS", 0)
+    monkeypatch.setattr("pocketrl.training.engines.gpu.es.JAX_MULTIPLICATIONS", 0)
     cpu, gpu = (train(world, algo, 400, settings={**settings, "device": d}) for d in ("cpu", "gpu"))
     assert f"stepped on the CPU, as {world.__name__} has no GPU kernel" in gpu.where
     assert_same_learning(cpu, gpu)

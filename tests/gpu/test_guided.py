@@ -3,15 +3,15 @@
 import jax
 import numpy as np
 import pytest
+from pocketrl.training.actor_critic import ActorCritic
+from pocketrl.training.engines.gpu.actor_critic import ResidentActorCritic
+from pocketrl.training.engines.gpu.es import ResidentES
+from pocketrl.training.es import EvolutionStrategies
+from pocketrl.training.trainer import Task
 
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.training.actor_critic import ActorCritic
-from pocketrl.training.es import EvolutionStrategies
+from pocketrl.training.algorithms import build_settings
 from pocketrl.training.explore.backward import SPARE_STEPS
-from pocketrl.training.gpu.actor_critic import ResidentActorCritic
-from pocketrl.training.gpu.es import ResidentES
-from pocketrl.training.settings import build_settings
-from pocketrl.training.trainer import Task
 from tests.gpu.levels import FULL_SWEEP
 from tests.gpu.stay_or_cash import NAME
 from tests.training.lock import CODE, WORLD

@@ -4,17 +4,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from pocketrl.training.dqn import DQN
+from pocketrl.training.engines.gpu.dqn import ResidentDQN
+from pocketrl.training.engines.gpu.replay import TracedReplay
+from pocketrl.training.trainer import Task
 
 import pocketrl
 from pocketrl import PocketError
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.policy.layers import Conv
-from pocketrl.training.dqn import DQN
-from pocketrl.training.gpu.convolution import NativeConv
-from pocketrl.training.gpu.dqn import ResidentDQN
-from pocketrl.training.gpu.replay import TracedReplay
-from pocketrl.training.settings import build_settings
-from pocketrl.training.trainer import Task
+from pocketrl.training.algorithms import build_settings
+from pocketrl.training.engines.gpu.convolution import NativeConv
 from tests.gpu.levels import FULL_SWEEP
 from tests.gpu.stay_or_cash import CASH, LOSE, NAME, STAY
 

@@ -10,7 +10,7 @@ import pytest
 import pocketrl
 from pocketrl import PocketError, Policy
 from pocketrl.api import report_runs
-from pocketrl.training.trainer import Trainer
+from pocketrl.training.engines.trainer import Trainer
 from tests.toys import Echo, Forbidden
 
 

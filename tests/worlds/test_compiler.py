@@ -15,8 +15,7 @@ from pocketrl.worlds.single import WorldEnv
 WORLD = """
 import numpy as np
 from pocketrl.policy import Field
-from pocketrl.worlds import RUNNING, World
-from pocketrl.worlds import kernel
+from pocketrl.worlds import RUNNING, World, kernel
 
 SPEED, TABLE, NAMES = 2.0, np.array([1.0, 2.0]), {"a": 1}
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pocketrl import PocketError
-from pocketrl.worlds.threads import cores, split
+from pocketrl.base.cores import cores, split
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])

@@ -11,7 +11,7 @@ from pocketrl.base.errors import malformed, refuse_newer
 from pocketrl.base.text import parse_json
 from pocketrl.base.writing import replace_text
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.evaluation.actors import load_policy, resolve
+from pocketrl.evaluation.entrants import load_policy, resolve
 from pocketrl.evaluation.episodes import play
 from pocketrl.evaluation.intervals import Estimate
 from pocketrl.policy import PocketError, Policy
@@ -44,9 +44,9 @@ def make_tables(
             key = f"{column.world} {column.label} {_identity(ours) if name == OURS else name}"
             played = results.setdefault(key, [])
             wanted = 1 if column.world == "file" and name != "w-rand" else sets
-            actor = resolve(ours if name == OURS else name, source)
+            entrant = resolve(ours if name == OURS else name, source)
             while len(played) < wanted:
-                scores = play(actor, min(wanted - len(played), SETS_AT_ONCE), len(played)).columns
+                scores = play(entrant, min(wanted - len(played), SETS_AT_ONCE), len(played)).columns
                 played += np.column_stack([scores[measure] for measure in MEASURES]).tolist()
                 replace_text(path, json.dumps({"version": FORMAT_VERSION, "results": results}))
             found[column[:2], name] = np.array(played[:wanted])

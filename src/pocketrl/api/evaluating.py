@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pocketrl.envs.factory import EnvFactory, WorldLike
-from pocketrl.evaluation.actors import PolicyLike
+from pocketrl.evaluation.entrants import PolicyLike
 from pocketrl.evaluation.scores import Comparison, compare
 
 EPISODES = 100

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.evaluation.actors import load_policy
+from pocketrl.evaluation.entrants import load_policy
 from pocketrl.policy import PocketError, Policy
+from pocketrl.training.algorithms import build_settings, choose_settings
 from pocketrl.training.runs.folder import Folder
 from pocketrl.training.runs.plan import Plan, as_stored
-from pocketrl.training.settings import Settings, build_settings, choose_settings
+from pocketrl.training.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -30,34 +31,34 @@ class Planned(NamedTuple):
     """A plan, the world with all of its options, and the policy to start from."""
 
     plan: Plan
-    source: EnvFactory
+    factory: EnvFactory
     start: Policy | None
     seeds: int | None  # None for a lone run, even where that is one `seed-N` folder of several
 
 
-def plan_anew(source: EnvFactory, request: Request) -> Planned:
+def plan_anew(factory: EnvFactory, request: Request) -> Planned:
     algo, start_from, start = request.algo, request.start_from, None
     if algo == "distill":
         start_from = start_from or "pretrained"
-        _require_compiled(source)
+        _require_compiled(factory)
     if start_from is not None:
-        start = start_from if isinstance(start_from, Policy) else load_policy(start_from, source)
+        start = start_from if isinstance(start_from, Policy) else load_policy(start_from, factory)
         if algo == "distill":
-            source = source.with_options({"obs_type": "grayscale", "frameskip": start.frameskip})
-        source = source.suiting(start)
+            factory = factory.with_options({"obs_type": "grayscale", "frameskip": start.frameskip})
+        factory = factory.suiting(start)
         algo = algo or _algo_of(start)
-    algo, settings = choose_settings(source, algo, request.changes)
-    settings = _placed(source, algo, settings)
+    algo, settings = choose_settings(factory, algo, request.changes)
+    settings = _placed(factory, algo, settings)
     if settings.device == "gpu":
-        from pocketrl.training.gpu.sizing import scaled
+        from pocketrl.training.engines.gpu.sizing import scaled
 
-        settings = scaled(source, algo, settings, request.changes)
+        settings = scaled(factory, algo, settings, request.changes)
     by_time_alone = request.minutes and "steps" not in request.changes
     plan = Plan(
-        world=source.name,
+        world=factory.name,
         algo=algo,
         settings=settings,
-        options=source.options,
+        options=factory.options,
         seed=request.seed or 0,
         seeds=request.seeds,
         steps=None if by_time_alone else settings.steps,
@@ -65,10 +66,10 @@ def plan_anew(source: EnvFactory, request: Request) -> Planned:
         until=request.until,
         started_from=_label(start_from),
     )
-    return Planned(plan, source, start, plan.seeds)
+    return Planned(plan, factory, start, plan.seeds)
 
 
-def plan_resumed(source: EnvFactory, request: Request, path: Path) -> Planned:
+def plan_resumed(factory: EnvFactory, request: Request, path: Path) -> Planned:
     """Take up the plan of the run or runs in `path`, with any new budget and device."""
     started = sorted(path.glob("seed-*"), key=lambda each: (len(each.name), each.name))
     first = Folder(started[0] if started else path)
@@ -76,25 +77,25 @@ def plan_resumed(source: EnvFactory, request: Request, path: Path) -> Planned:
     if request.seeds and not started:
         raise PocketError(f"{path} holds a single run. Resume it without --seeds.")
     settings = build_settings(plan.algo, {**asdict(plan.settings), **request.changes})
-    _refuse_changes(first, plan, source, request, settings)
-    source = source.with_options(plan.options)
+    _refuse_changes(first, plan, factory, request, settings)
+    factory = factory.with_options(plan.options)
     plan = replace(
         plan,
-        settings=_placed(source, plan.algo, settings),
+        settings=_placed(factory, plan.algo, settings),
         seeds=request.seeds or plan.seeds,
         steps=settings.steps if "steps" in request.changes else plan.steps,
         minutes=plan.minutes if request.minutes is None else request.minutes,
         until=plan.until if request.until is None else request.until,
     )
     start = Policy.load(first.start) if plan.started_from else None
-    return Planned(plan, source, start, plan.seeds if started else None)
+    return Planned(plan, factory, start, plan.seeds if started else None)
 
 
 def _refuse_changes(
-    folder: Folder, plan: Plan, source: EnvFactory, request: Request, settings: Settings
+    folder: Folder, plan: Plan, factory: EnvFactory, request: Request, settings: Settings
 ) -> None:
     compared = {
-        "world": (plan.world, source.name),
+        "world": (plan.world, factory.name),
         "algo": (plan.algo, request.algo),
         "seed": (plan.seed, request.seed),
         "--from": (plan.started_from, _label(request.start_from)),
@@ -102,7 +103,7 @@ def _refuse_changes(
     for name, value in asdict(settings).items():
         if name not in ("steps", "device"):
             compared[name] = getattr(plan.settings, name), value
-    for name, value in source.options.items():
+    for name, value in factory.options.items():
         compared[f"option {name}"] = plan.options.get(name), as_stored(value)
     for name, (old, new) in compared.items():
         if new is not None and new != old:
@@ -118,19 +119,19 @@ def _label(start_from: Policy | str | os.PathLike[str] | None) -> str | None:
     return os.fspath(start_from) if start_from else None
 
 
-def _placed(source: EnvFactory, algo: str, settings: Settings) -> Settings:
+def _placed(factory: EnvFactory, algo: str, settings: Settings) -> Settings:
     """Settle `device=auto`, so that a run's folder records where it trained."""
     if settings.device != "auto":
         return settings
-    from pocketrl.training.gpu.choosing import faster_device
+    from pocketrl.training.engines.gpu.choosing import faster_device
 
-    return replace(settings, device=faster_device(source, algo, settings))
+    return replace(settings, device=faster_device(factory, algo, settings))
 
 
-def _require_compiled(source: EnvFactory) -> None:
-    if not source.compiled:
+def _require_compiled(factory: EnvFactory) -> None:
+    if not factory.compiled:
         raise PocketError(
-            f"Distillation needs a pocketrl world, with features and a picture, and {source.name} "
+            f"Distillation needs a pocketrl world, with features and a picture, and {factory.name} "
             "is not one. Use --algo ppo."
         )
 

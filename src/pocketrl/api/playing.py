@@ -10,7 +10,7 @@ import numpy as np
 from pocketrl.base.errors import PocketError
 from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.factory import EnvFactory, WorldLike
-from pocketrl.evaluation.actors import Actor, PolicyLike, resolve
+from pocketrl.evaluation.entrants import Entrant, PolicyLike, resolve
 from pocketrl.evaluation.episodes import step_cap
 from pocketrl.report.clips import Clip
 from pocketrl.report.window import Keyboard, Moment
@@ -29,28 +29,28 @@ class Showing:
     def __init__(
         self, world: WorldLike, policy: PolicyLike | None, options: Mapping[str, Any] | None = None
     ) -> None:
-        source = EnvFactory(world, options)
-        source = _drawn(source)
-        self.keyboard = None if policy is not None else _keyboard(source)
+        factory = EnvFactory(world, options)
+        factory = _drawn(factory)
+        self.keyboard = None if policy is not None else _keyboard(factory)
         if policy is None:
-            self.actor = Actor("keyboard", source, source.interface, lambda *_: self._pressed)
+            self.entrant = Entrant("keyboard", factory, factory.interface, lambda *_: self._pressed)
         else:
-            self.actor = resolve(policy, source)
-        if self.actor.start is None:
+            self.entrant = resolve(policy, factory)
+        if self.entrant.start is None:
             raise PocketError(f"The baseline {policy} plays whole episodes, so it has no frames.")
-        self.name = source.name
-        self._envs = self.actor.source.open(1, restart=False)
+        self.name = factory.name
+        self._envs = self.entrant.factory.open(1, restart=False)
         self._twin: Any = None
-        if source.rules:
+        if factory.rules:
             # A twin follows one frame at a time, so that frame skip still looks smooth.
             singly = {"frameskip": 1, "time_limit": self._envs.batch.time_limit}
-            options = {**source.options, **singly, "max_episode_steps": None}
+            options = {**factory.options, **singly, "max_episode_steps": None}
             self._twin = EnvFactory(world, options).open(1, restart=False)
-            self.fps = source.rules.fps
+            self.fps = factory.rules.fps
         elif hasattr(self._envs, "local"):
             self.fps = self._envs.local.envs[0].metadata.get("render_fps", DEFAULT_FPS)
         else:
-            raise PocketError(f"{source.name} is a whole batch. Playing needs one environment.")
+            raise PocketError(f"{factory.name} is a whole batch. Playing needs one environment.")
 
     def episodes(self, seed: int, clip: Clip | None = None) -> Iterator[Iterator[Moment]]:
         """Yield episodes without end. `clip` keeps the last one that got past its first frame."""
@@ -58,29 +58,29 @@ class Showing:
             for each in itertools.count(seed):
                 yield _filmed(self._episode(each), clip) if clip else self._episode(each)
 
-    def _pressed(self, stream: BatchedEnv) -> np.ndarray:
+    def _pressed(self, env: BatchedEnv) -> np.ndarray:
         assert self.keyboard
         return np.array([self.keyboard.action()])
 
     def _episode(self, seed: int) -> Iterator[Moment]:
-        actor, twin = self.actor, self._twin
-        assert actor.start
-        stream = BatchedEnv(self._envs, actor.interface, actor.stack)
-        stream.reset([seed])
+        entrant, twin = self.entrant, self._twin
+        assert entrant.start
+        env = BatchedEnv(self._envs, entrant.interface, entrant.stack)
+        env.reset([seed])
         if twin:
             twin.reset(seed=seed)
-        act, cap = actor.start(stream, np.random.default_rng(seed)), step_cap(actor.source)
+        act, cap = entrant.start(env, np.random.default_rng(seed)), step_cap(entrant.factory)
         moment = Moment(self._frame(), 0.0, 0)
         yield moment
         while not moment.result:
-            chosen = act(stream)
-            rewards, ended, _, _ = stream.step(chosen)
+            chosen = act(env)
+            rewards, ended, _, _ = env.step(chosen)
             for _ in range(self._envs.batch.frameskip if twin else 1):
                 over = ended is not None
                 if twin:
                     _, rewards, terminated, truncated, _ = twin.step(chosen)
                     over = terminated[0] or truncated[0]
-                result = _result(ended) if over else "Stopped" * (stream.steps >= cap)
+                result = _result(ended) if over else "Stopped" * (env.steps >= cap)
                 moment = Moment(self._frame(), moment.score + rewards[0], moment.steps + 1, result)
                 yield moment
                 if result:
@@ -93,19 +93,19 @@ class Showing:
         return frame
 
 
-def _drawn(source: EnvFactory) -> EnvFactory:
-    """Return `source` with its picture turned on, if it has one."""
-    advice = f"{source.name} has no picture to play. Try: pocketrl eval"
-    if source.rules:
-        if not source.rules.draw:
+def _drawn(factory: EnvFactory) -> EnvFactory:
+    """Return `factory` with its picture turned on, if it has one."""
+    advice = f"{factory.name} has no picture to play. Try: pocketrl eval"
+    if factory.rules:
+        if not factory.rules.draw:
             raise PocketError(advice)
-        return source
-    source = source.with_options({"render_mode": "rgb_array"})
+        return factory
+    factory = factory.with_options({"render_mode": "rgb_array"})
     try:
-        _ = source.interface  # it was made once already, so only the new option can fail
+        _ = factory.interface  # it was made once already, so only the new option can fail
     except PocketError as error:
         raise PocketError(f"{advice}, or let it take render_mode='rgb_array'.") from error
-    return source
+    return factory
 
 
 def _result(ended: Any) -> str:
@@ -126,11 +126,11 @@ def _filmed(moments: Iterator[Moment], clip: Clip) -> Iterator[Moment]:
         yield moment
 
 
-def _keyboard(source: EnvFactory) -> Keyboard:
+def _keyboard(factory: EnvFactory) -> Keyboard:
     """Return a world's own keys, or else a digit for each action."""
-    rules, actions = source.rules, source.interface.actions
+    rules, actions = factory.rules, factory.interface.actions
     if rules and rules.keys:
         return Keyboard(rules.keys, actions.names, rules.taps)
     if actions.kind != "discrete" or len(actions.names) > DIGITS:
-        raise PocketError(f"{source.name} has no keys for its {actions}. Add: --policy random")
+        raise PocketError(f"{factory.name} has no keys for its {actions}. Add: --policy random")
     return Keyboard({(str(k),): k for k in range(len(actions.names))}, actions.names)

@@ -82,7 +82,7 @@ def train(
             the `device` setting may change.
         callback: Called with a `Progress` for each row of metrics. Returning False stops the run.
     """
-    source = EnvFactory(world, options)
+    factory = EnvFactory(world, options)
     request = Request(
         algo=algo and algo.lower(),
         changes={**(settings or {}), **({} if steps is None else {"steps": steps})},
@@ -92,19 +92,19 @@ def train(
         seeds=None if seeds is None else count("seeds", seeds, MAX_SEEDS),
         start_from=start_from,
     )
-    path = Path(out or latest_folder(source.name)) if resume else None
+    path = Path(out or latest_folder(factory.name)) if resume else None
     if path:
-        plan, source, start, seeds = plan_resumed(source, request, path)
+        plan, factory, start, seeds = plan_resumed(factory, request, path)
     else:
-        plan, source, start, seeds = plan_anew(source, request)
+        plan, factory, start, seeds = plan_anew(factory, request)
 
-    from pocketrl.training.runs.session import Session  # JAX loads only once the request is sound
+    from pocketrl.training.runs.session import Session  # the engines load only for a sound request
 
     runs = []
     for k in range(seeds or 1):
         each = replace(plan, seed=plan.seed + k)
-        with closing(Session(each, source, start)) as session:
-            path = path or new_folder(out, source.name)
+        with closing(Session(each, factory, start)) as session:
+            path = path or new_folder(out, factory.name)
             folder = Folder(path / f"seed-{each.seed}" if seeds else path)
             folder.path.mkdir(exist_ok=True)
             folder.write_plan(each, replace=resume)
@@ -113,7 +113,7 @@ def train(
             reason = session.run(folder, callback)
         if reason == "interrupt":
             raise Interrupted(path, folder.policy)
-        runs.append(_finish(session, folder, source, reason))
+        runs.append(_finish(session, folder, factory, reason))
         del session  # before the next one takes its memory
     if not (seeds and path):
         return runs[0]
@@ -121,13 +121,15 @@ def train(
     return runs
 
 
-def _finish(session: "Session", folder: Folder, source: EnvFactory, reason: str) -> Run:
+def _finish(session: "Session", folder: Folder, factory: EnvFactory, reason: str) -> Run:
     """Score the kept policy against the baselines, and write the results and the report."""
     plan, steps, policy = session.plan, session.trainer.steps, session.best
     assert policy is not None
-    source = source.with_options(plan.settings.options)
-    baselines = source.rules.baselines if source.rules and source.rules.baselines else ("random",)
-    scores = compare(source, [policy, *baselines], plan.settings.report_episodes)
+    factory = factory.with_options(plan.settings.options)
+    baselines = (
+        factory.rules.baselines if factory.rules and factory.rules.baselines else ("random",)
+    )
+    scores = compare(factory, [policy, *baselines], plan.settings.report_episodes)
     folder.write_results(
         {
             "steps": steps,
@@ -136,7 +138,7 @@ def _finish(session: "Session", folder: Folder, source: EnvFactory, reason: str)
             "scores": [score.to_dict() for score in scores],
         }
     )
-    report_run(folder, plan, scores, source.rules)
+    report_run(folder, plan, scores, factory.rules)
     return Run(
         policy, folder.path, scores, steps, session.seconds, reason, session.rows, session.where
     )

@@ -14,8 +14,9 @@ from threadpoolctl import ThreadpoolController
 from pocketrl.base.errors import unknown
 from pocketrl.base.kernel import kernel
 from pocketrl.cluster.devices import HOUR, Core
+from pocketrl.compiled.cache import jit
 from pocketrl.policy import PocketError, Policy
-from pocketrl.worlds.compiler import jit, specialise
+from pocketrl.worlds.compiler import specialise
 from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew.rules import BASELINES
 from pocketrl.worlds.dew.scheduling import features, heuristics, ledger

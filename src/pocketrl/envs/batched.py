@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from pocketrl.envs.protocols import SupportsCells, SupportsSnapshots
 from pocketrl.policy import Interface, PocketError
-from pocketrl.policy.choice import choose, draw_noise, groups
+from pocketrl.policy.distributions import Gaussian
 from pocketrl.policy.history import first_frames, push_frames
 
 
@@ -24,6 +25,12 @@ class Ended(NamedTuple):
     masks: np.ndarray | None
     returns: np.ndarray
     info: dict[str, Any]  # for all copies
+
+    @property
+    def won(self) -> np.ndarray:
+        if "is_success" not in self.info:
+            return np.zeros(len(self.rows), bool)
+        return np.asarray(self.info["is_success"], bool)[self.rows]
 
 
 class Step(NamedTuple):
@@ -48,13 +55,41 @@ class BatchedEnv:
         self._waiting: np.ndarray | None = None  # rows whose next step is a filler
         self.over = np.zeros(self.count, bool)  # rows that show a last observation
         actions = interface.actions
-        self._plain_actions = actions.kind in ("discrete", "set") and not actions.low
+        self._plain_actions = actions.is_one_choice and not actions.low
 
     @property
     def action_count(self) -> int:
         """The width of the network's outputs and of a mask."""
         actions = self.interface.actions
         return self.observations.shape[-2] if actions.kind == "set" else actions.outputs
+
+    @property
+    def snapshots(self) -> SupportsSnapshots | None:
+        return self.envs if isinstance(self.envs, SupportsSnapshots) else None
+
+    @property
+    def cells(self) -> SupportsCells | None:
+        return self.envs if isinstance(self.envs, SupportsCells) and self.envs.has_cells else None
+
+    def snapshot(self) -> np.ndarray:
+        assert self.snapshots
+        return self.snapshots.snapshot()
+
+    def restore(self, snapshots: np.ndarray) -> None:
+        """Load a snapshot into every copy, as the start of an episode."""
+        assert self.snapshots
+        self.adopt(*self.snapshots.restore(snapshots))
+
+    def verify(self, observations: np.ndarray, masks: np.ndarray) -> None:
+        """Name what is wrong with what a compiled loop stopped at, as `step` would have."""
+        self._frames(observations)
+        self._check_returns()
+        self._legal({"action_mask": masks} if masks.size else {}, self.over)
+        raise self._fault("an observation with NaN or infinity, as an episode ended", self.over)
+
+    def _check_returns(self) -> None:
+        if not np.isfinite(self.returns.sum()):
+            raise self._fault("a reward that is NaN or infinite", ~np.isfinite(self.returns))
 
     def reset(self, seeds: Sequence[int]) -> None:
         """Start an episode in every copy. Copies with equal seeds meet equal episodes."""
@@ -76,8 +111,7 @@ class BatchedEnv:
         self.steps += self.count
         self._raw, frames = observations, self._frames(observations)
         self.returns += rewards
-        if not np.isfinite(self.returns.sum()):
-            raise self._fault("a reward that is NaN or infinite", ~np.isfinite(self.returns))
+        self._check_returns()
         fresh = filler = self._waiting
         ended, self._waiting = None, None
         if filler is not None:
@@ -135,14 +169,14 @@ class BatchedEnv:
     def _legal(self, info: dict[str, Any], over: np.ndarray) -> np.ndarray | None:
         """Return the masks in `info`. One that is absent, or empty once `over`, allows anything."""
         actions = self.interface.actions
-        if "action_mask" not in info or actions.kind == "continuous":
+        if "action_mask" not in info or isinstance(actions.distribution, Gaussian):
             return None
         masks = np.asarray(info["action_mask"]) != 0
         if masks.shape != (self.count, self.action_count):
             raise PocketError(
                 f"The action mask has shape {masks.shape[1:]}, for {self.action_count} actions."
             )
-        for part in groups(actions, masks) if actions.kind == "multi" else [masks]:
+        for part in actions.distribution.groups(masks):
             empty = ~part.any(axis=1)
             if empty.any():
                 excused = over | ~np.asarray(info.get("_action_mask", True))
@@ -163,11 +197,7 @@ def _row(batch: Any, i: int) -> Any:
     return tuple(_row(part, i) for part in batch) if isinstance(batch, tuple) else batch[i].copy()
 
 
-def random_actions(stream: BatchedEnv, rng: np.random.Generator) -> np.ndarray:
+def random_actions(env: BatchedEnv, rng: np.random.Generator) -> np.ndarray:
     """Return a legal choice for each copy, all equally likely."""
-    actions, shape = stream.interface.actions, (stream.count, stream.action_count)
-    if actions.kind == "continuous":
-        return rng.uniform(-1, 1, shape)
-    if actions.kind != "multi" and stream.masks is None:
-        return rng.integers(shape[1], size=stream.count)
-    return choose(np, actions, draw_noise(actions, rng, shape), stream.masks)
+    distribution = env.interface.actions.distribution
+    return distribution.uniform(rng, (env.count, env.action_count), env.masks)

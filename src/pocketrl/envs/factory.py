@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from pocketrl.base.cores import cores
 from pocketrl.envs.batched import BatchedEnv, random_actions
 from pocketrl.envs.copies import Copies
 from pocketrl.envs.names import find_world
@@ -24,7 +25,9 @@ from pocketrl.envs.spaces import as_set, describe, needs_flattening
 from pocketrl.policy import Interface, PocketError, Policy
 from pocketrl.worlds import WORLDS, World
 from pocketrl.worlds.catalog import WORLD_FILES, Maker
-from pocketrl.worlds.threads import cores
+
+if TYPE_CHECKING:
+    from pocketrl.worlds.vector import WorldVectorEnv
 
 WorldLike = str | os.PathLike[str] | Callable[..., Any]
 
@@ -119,16 +122,23 @@ class EnvFactory:
         A function that makes a whole `VectorEnv` decides both for itself, but is given `num_envs`
         and `seed` if it has parameters of those names.
         """
-        mode = AutoresetMode.SAME_STEP if restart else AutoresetMode.DISABLED
         if self.compiled:
-            threads = self.options.get("threads", threads)
-            return self._runner(num_envs=count, autoreset_mode=mode, copy=False, threads=threads)
+            return self.open_world(count, restart=restart, threads=threads)
         if self._sample[2] is None:
             return self._maker(num_envs=count, seed=seed)()
-        return Copies(self._maker(), count, mode, min(threads or count, self._processes(count)))
+        processes = min(threads or count, self._processes(count))
+        return Copies(self._maker(), count, _mode(restart), processes)
+
+    def open_world(
+        self, count: int, *, restart: bool, threads: int | None = None
+    ) -> "WorldVectorEnv":
+        """`open`, for a compiled world."""
+        threads = self.options.get("threads", threads)
+        mode = _mode(restart)
+        return self._runner(num_envs=count, autoreset_mode=mode, copy=False, threads=threads)
 
     @cached_property
-    def _runner(self) -> Callable[..., VectorEnv]:
+    def _runner(self) -> Callable[..., "WorldVectorEnv"]:
         """A compiled world is made, and its files are read, once for all who play it."""
         for name in self.options.keys() & OURS_TO_SET:
             raise PocketError(
@@ -155,7 +165,7 @@ class EnvFactory:
     def _sample(self) -> tuple[Interface, World | None, tuple[float, float] | None]:
         """Look at one copy: its interface, its compiled rules, and a step's wall and CPU time."""
         if self.compiled:
-            envs: Any = self.open(1, restart=False)
+            envs = self.open_world(1, restart=False)
             return envs.interface, envs.world, None
         # With no options to blame, an error in the user's own code keeps its traceback.
         blamed = Exception if self.options else (TypeError, gymnasium.error.Error)
@@ -185,6 +195,10 @@ class EnvFactory:
         except (pickle.PicklingError, TypeError):  # it holds a lock, a socket or the like
             return 1
         return worth
+
+
+def _mode(restart: bool) -> AutoresetMode:
+    return AutoresetMode.SAME_STEP if restart else AutoresetMode.DISABLED
 
 
 def _make_readable(make: Callable[[], Any]) -> Any:

@@ -1,18 +1,23 @@
 """Plays whole episodes. Episode `k` always has seed `first + k`, however many run at once."""
 
 import math
-from collections.abc import Sequence
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.evaluation.actors import Act, Actor
+from pocketrl.envs.players import Played, play_steps
+from pocketrl.evaluation.entrants import Entrant
 from pocketrl.worlds.contract import Table
+
+if TYPE_CHECKING:
+    from pocketrl.worlds.vector import WorldVectorEnv
 
 # Three bands of seeds, so that no reported episode was trained on or helped to choose a policy.
 REPORT_SEEDS, CHECK_SEEDS, TRAINING_SEEDS = (range(k * 2**29, (k + 1) * 2**29) for k in range(3))
@@ -36,102 +41,107 @@ class Episodes:
         return float(self.columns["return"].mean())
 
 
-def step_cap(source: EnvFactory) -> float:
+def step_cap(factory: EnvFactory) -> float:
     """Return the steps after which to give up on an episode."""
-    if source.time_limit or (source.rules and source.rules.rows):
+    if factory.time_limit or (factory.rules and factory.rules.rows):
         return math.inf
-    return COMPILED_CAP if source.rules else OUTSIDE_CAP
+    return COMPILED_CAP if factory.rules else OUTSIDE_CAP
 
 
-def copies_for(source: EnvFactory, episodes: int) -> int:
+def copies_for(factory: EnvFactory, episodes: int) -> int:
     """Return a batch size that plays `episodes` in even rounds."""
     most = OUTSIDE_COPIES
-    if source.rules:
+    if factory.rules:
         from pocketrl.worlds.rows import arrays_of, tile  # loads Numba
 
-        numbers = abs(math.prod(source.interface.inputs.shape)) * max(source.rules.rows, 1)
-        state = sum(array.nbytes for array in arrays_of(tile(source.rules.state, 1)))
+        numbers = abs(math.prod(factory.interface.inputs.shape)) * max(factory.rules.rows, 1)
+        state = sum(array.nbytes for array in arrays_of(tile(factory.rules.state, 1)))
         fitting = min(NUMBERS_PER_BATCH // numbers, STATE_BYTES_PER_BATCH // state)
         most = min(max(fitting, 2), COMPILED_COPIES)
     return math.ceil(episodes / math.ceil(episodes / most))
 
 
-def play_round(stream: BatchedEnv, act: Act, cap: float, metrics: Sequence[str] = ()) -> Table:
-    """Finish one episode in each copy of a stream that was just reset.
-
-    Every copy has this fixed quota. Taking the first episodes to end would favour short ones.
-    """
-    columns = {name: np.full(stream.count, np.nan) for name in ("return", "length", *metrics)}
-    running, length = np.ones(stream.count, bool), 0
-    while length < cap:
-        ended = stream.step(act(stream)).ended
-        length += 1
-        if ended is None:
-            continue
-        first = running[ended.rows]
-        rows = ended.rows[first]
-        running[rows] = False
-        columns["return"][rows], columns["length"][rows] = ended.returns[first], length
-        _record(columns, ended.info, rows, metrics)
-        if not running.any():
-            break
-    columns["return"][running], columns["length"][running] = stream.returns[running], length
-    return {**columns, "capped": running}
-
-
 def play(
-    actor: Actor, episodes: int, first_seed: int, *, cap: float | None = None, trace: bool = False
-) -> Episodes:
-    """Open the actor's world and play `episodes` episodes in it."""
-    source = actor.source
-    envs = source.open(copies_for(source, episodes), restart=False, seed=first_seed)
-    with closing(envs), threadpool_limits(1, "blas"):  # its pool spins between small products
-        stream = BatchedEnv(envs, actor.interface, actor.stack)
-        return play_on(stream, actor, episodes, first_seed, cap=cap, trace=trace)
-
-
-def play_on(
-    stream: BatchedEnv,
-    actor: Actor,
+    entrant: Entrant,
     episodes: int,
     first_seed: int,
     *,
     cap: float | None = None,
     trace: bool = False,
 ) -> Episodes:
-    """Play `episodes` episodes in a stream that is already open."""
-    rules, envs = actor.source.rules, stream.envs
-    metrics = [metric.name for metric in rules.metrics] if rules else []
+    """Open the entrant's world and play `episodes` episodes in it."""
+    factory = entrant.factory
+    envs = factory.open(copies_for(factory, episodes), restart=False, seed=first_seed)
+    with closing(envs), threadpool_limits(1, "blas"):  # its pool spins between small products
+        env = BatchedEnv(envs, entrant.interface, entrant.stack)
+        return play_on(env, entrant, episodes, first_seed, cap=cap, trace=trace)
+
+
+def play_on(
+    env: BatchedEnv,
+    entrant: Entrant,
+    episodes: int,
+    first_seed: int,
+    *,
+    cap: float | None = None,
+    trace: bool = False,
+) -> Episodes:
+    """Play `episodes` episodes in copies that are already open."""
+    rules, cap = entrant.factory.rules, cap or step_cap(entrant.factory)
     rng = np.random.default_rng(first_seed)
     rounds, tables = [], None
-    for seed in range(first_seed, first_seed + episodes, stream.count):
-        stream.reset(range(seed, seed + stream.count))
-        if actor.start is None:
-            rounds.append(_play_baseline(envs, actor.name, metrics))
+    for seed in range(first_seed, first_seed + episodes, env.count):
+        env.reset(range(seed, seed + env.count))
+        if rules:
+            world = cast("WorldVectorEnv", env.envs)
+            rounds.append(_world_round(env, world, entrant, rng, cap))
+            if trace and tables is None and rules.trace:
+                tables = deepcopy(rules.trace(*world.batch.copy_of(0)))
         else:
-            act = actor.start(stream, rng)
-            rounds.append(play_round(stream, act, cap or step_cap(actor.source), metrics))
-        if trace and tables is None and rules and rules.trace:
-            tables = rules.trace(*envs.batch.copy_of(0))  # type: ignore[attr-defined]
-            tables = {name: {k: np.array(v) for k, v in t.items()} for name, t in tables.items()}
+            rounds.append(_outside_round(env, entrant, rng, cap))
     names = dict.fromkeys(name for each in rounds for name in each)
-    lost = np.zeros(stream.count)  # a round in which no episode reported success
+    lost = np.zeros(env.count)  # a round in which no episode reported success
     joined = {name: np.concatenate([each.get(name, lost) for each in rounds]) for name in names}
     return Episodes({name: column[:episodes] for name, column in joined.items()}, tables)
 
 
-def _play_baseline(envs: Any, name: str, metrics: Sequence[str]) -> Table:
-    _, returns, _, _, info = envs.play(name)
-    lengths = np.ceil(envs.batch.copies["frames"] / envs.batch.frameskip)
-    columns = {"return": returns.copy(), "length": lengths}
-    columns.update({metric: np.zeros(envs.num_envs) for metric in metrics})
-    _record(columns, info, np.arange(envs.num_envs), metrics)
-    return {**columns, "capped": np.zeros(envs.num_envs, bool)}
+def _columns(played: Played, *, winnable: bool, **metrics: np.ndarray) -> Table:
+    wins = {"win_rate": played.won.astype(float)} if winnable else {}
+    own = {"return": played.returns, "length": played.lengths.astype(float)}
+    return {**own, **metrics, **wins, "capped": played.running}
 
 
-def _record(columns: Table, info: dict[str, Any], rows: np.ndarray, metrics: Sequence[str]) -> None:
-    for name in metrics:
-        columns[name][rows] = info[name][rows]
-    if "is_success" in info:
-        wins = columns.setdefault("win_rate", np.zeros(len(columns["return"])))
-        wins[rows] = np.asarray(info["is_success"])[rows]
+def _outside_round(
+    env: BatchedEnv, entrant: Entrant, rng: np.random.Generator, cap: float
+) -> Table:
+    assert entrant.start
+    reported = []  # whether each step that ended an episode told of success
+    act = entrant.start(env, rng)
+    played = play_steps(env, act, cap, lambda info: reported.append("is_success" in info))
+    return _columns(played, winnable=any(reported))
+
+
+def _world_round(
+    env: BatchedEnv, world: "WorldVectorEnv", entrant: Entrant, rng: np.random.Generator, cap: float
+) -> Table:
+    # These load Numba, which an outside environment does without.
+    from pocketrl.compiled.actor import CompiledActor
+    from pocketrl.compiled.program import can_compile
+    from pocketrl.envs.compiled_player import CompiledPlayer
+
+    batch, policy = world.batch, entrant.policy
+    if entrant.start is None:
+        _, returns, _, _, info = world.play(entrant.name)
+        lengths = np.ceil(batch.copies["frames"] / batch.frameskip)
+        running = np.zeros(env.count, bool)
+        played = Played(returns.copy(), lengths, running, info.get("is_success", running))
+    elif policy and batch.on_cpu and can_compile(policy.network):
+        make_actor = partial(CompiledActor.of, policy, threads=batch.cores)
+        played = CompiledPlayer(env, batch, make_actor).play(cap)
+    else:
+        played = play_steps(env, entrant.start(env, rng), cap)
+    names = (metric.name for metric in batch.world.metrics)
+    measured = np.where(played.running, np.nan, batch.out.metrics.T)
+    return _columns(
+        played, winnable=batch.world.winnable, **dict(zip(names, measured, strict=True))
+    )

@@ -9,7 +9,7 @@ from pocketrl.base.checks import count
 from pocketrl.base.errors import PocketError
 from pocketrl.base.layout import align
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.evaluation.actors import PolicyLike, resolve
+from pocketrl.evaluation.entrants import PolicyLike, resolve
 from pocketrl.evaluation.episodes import REPORT_SEEDS, play
 from pocketrl.evaluation.intervals import Estimate
 from pocketrl.worlds import Metric
@@ -131,7 +131,7 @@ class Comparison:
 
 
 def compare(
-    source: EnvFactory,
+    factory: EnvFactory,
     entrants: Sequence[PolicyLike],
     episodes: int,
     seed: int = 0,
@@ -148,9 +148,9 @@ def compare(
             "ones are kept for training."
         )
     max_steps = None if max_steps is None else count("max_steps", max_steps)
-    actors = [resolve(entrant, source) for entrant in entrants]  # refuse any before playing one
+    resolved = [resolve(each, factory) for each in entrants]  # refuse any before playing one
     scores = []
-    for actor in actors:
-        played = play(actor, episodes, seed, cap=max_steps, trace=True)
-        scores.append(Score(actor.name, played.columns, played.trace))
-    return Comparison(source.name, tuple(scores), source.rules.metrics if source.rules else ())
+    for entrant in resolved:
+        played = play(entrant, episodes, seed, cap=max_steps, trace=True)
+        scores.append(Score(entrant.name, played.columns, played.trace))
+    return Comparison(factory.name, tuple(scores), factory.rules.metrics if factory.rules else ())

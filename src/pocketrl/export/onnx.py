@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from pocketrl.policy import Inputs, PocketError, Policy
 from pocketrl.policy import layers as kinds
-from pocketrl.policy.choice import ILLEGAL
+from pocketrl.policy.distributions import ILLEGAL
 from pocketrl.policy.layers import LayerWeights, Shape
 from pocketrl.policy.table import Table
 

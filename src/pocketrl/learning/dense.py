@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pocketrl.learning.adam import adam, corrections
 from pocketrl.policy.layers import Dense, Dueling, Layer, Standardize
 from pocketrl.policy.network import Network, Weights
 
@@ -13,7 +14,7 @@ DERIVATIVES = {  # of each activation, from its output
     "tanh": lambda y: 1 - y * y,
     "linear": lambda y: 1,
 }
-MOMENTUM, SMOOTHING, FLOOR = 0.9, 0.999, 1e-8
+FLOOR = 1e-8  # Adam's epsilon
 TINY = 1e-24
 
 
@@ -89,13 +90,10 @@ class DenseNet:
 
 
 def adam_step(moments: np.ndarray, gradient: np.ndarray, count: int) -> np.ndarray:
-    """Update [2, P] `moments` in place, and return Adam's step (Kingma and Ba, 2015) at rate 1."""
-    mean, square = moments
-    mean += (1 - MOMENTUM) * (gradient - mean)
-    square += (1 - SMOOTHING) * (gradient * gradient - square)
-    correction = math.sqrt(1 - SMOOTHING**count)
-    step = mean / (np.sqrt(square) + FLOOR * correction)
-    step *= correction / (1 - MOMENTUM**count)
+    """Update [2, P] `moments` in place, and return Adam's step at rate 1."""
+    step, moments[0], moments[1] = adam(
+        np, gradient, moments[0], moments[1], corrections(count), FLOOR
+    )
     return step
 
 

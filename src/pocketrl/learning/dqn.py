@@ -13,7 +13,7 @@ from pocketrl.learning.grid import Familiarity
 from pocketrl.learning.learner import GAMMA, learning_rates
 from pocketrl.learning.targets import q_target
 from pocketrl.policy import Interface, Network, PocketError, Policy
-from pocketrl.policy.choice import pick
+from pocketrl.policy.distributions import pick
 from pocketrl.policy.layers import Dense, Dueling, Standardize
 
 HIDDEN = (64, 64)

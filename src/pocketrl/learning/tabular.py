@@ -12,7 +12,7 @@ from pocketrl.learning.learner import GAMMA, learning_rates
 from pocketrl.learning.qtable import QTable
 from pocketrl.learning.targets import q_target, sarsa_target
 from pocketrl.policy import Interface, Policy
-from pocketrl.policy.choice import masked
+from pocketrl.policy.distributions import masked
 from pocketrl.policy.table import Table
 
 LEAST_RUN = 16  # fresh transitions in a run; more as the replay, and so a sweep, grows

@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pocketrl.base.arrays import Array, Namespace
 from pocketrl.base.errors import PocketError
-
-Array = Any  # a NumPy or a JAX array
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ class Inputs:
             (categories > 0)[source],
         )
 
-    def encode(self, xp: Any, raw: Array) -> Array:
+    def encode(self, xp: Namespace, raw: Array) -> Array:
         """Scale ranges and spread categories, along the last axis of `raw`."""
         plan = self.encoding
         if plan is None:

@@ -1,15 +1,15 @@
 """Frame stacking: the last few observations of each copy of a world."""
 
-from typing import Any
-
 import numpy as np
 
+from pocketrl.base.arrays import Array, Namespace
 
-def push_frames(stacks: np.ndarray, frames: np.ndarray, xp: Any = np) -> np.ndarray:
+
+def push_frames(stacks: Array, frames: Array, xp: Namespace = np) -> Array:
     """Return [N, stack, ...] stacks, oldest frame first, with [N, ...] `frames` added."""
     return xp.concatenate([stacks[:, 1:], frames[:, None]], axis=1)
 
 
-def first_frames(frames: np.ndarray, stack: int) -> np.ndarray:
+def first_frames(frames: Array, stack: int) -> Array:
     """Return the stacks that open an episode: its first frame, repeated."""
     return frames[:, None].repeat(stack, axis=1)

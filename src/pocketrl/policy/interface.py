@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pocketrl.base.errors import PocketError
+from pocketrl.policy.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from pocketrl.policy.fields import Field, Inputs
 
 
@@ -45,6 +46,17 @@ class Actions:
         """How many numbers a network gives for these actions; for a set, for each row."""
         counts = {"discrete": len(self.names), "set": 1, "multi": sum(self.sizes)}
         return counts.get(self.kind, len(self.low))
+
+    @cached_property
+    def distribution(self) -> Distribution:
+        """How a network's outputs become these actions."""
+        if self.kind == "continuous":
+            return Gaussian(self.outputs)
+        return MultiCategorical(self.sizes) if self.kind == "multi" else Categorical()
+
+    @property
+    def is_one_choice(self) -> bool:
+        return type(self.distribution) is Categorical
 
     def unpack(self, chosen: np.ndarray) -> np.ndarray:
         """Turn a batch of the network's choices into the environment's actions."""

@@ -5,11 +5,11 @@ Shapes leave out the batch: a layer works on the last axes of its input, whateve
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from pocketrl.policy.fields import Array
+from pocketrl.base.arrays import Array, Namespace
 
 Shape = tuple[int, ...]
 LayerWeights = dict[str, Array]
@@ -36,7 +36,7 @@ class Layer:
     def output_shape(self, shape: Shape) -> Shape:
         return shape
 
-    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         raise NotImplementedError
 
 
@@ -49,7 +49,7 @@ class Standardize(Layer):
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         return {"mean": shape[-1:], "scale": shape[-1:]}
 
-    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         scaled = (x - weights["mean"]) * weights["scale"]
         return xp.minimum(xp.maximum(scaled, -self.clip), self.clip)
 
@@ -67,7 +67,7 @@ class Dense(Layer):
     def output_shape(self, shape: Shape) -> Shape:
         return (*shape[:-1], self.units)
 
-    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         w = weights["w"]
         if x.ndim > 2 and w.ndim == 2:  # one large product is far faster than a stack of small ones
             y = (x.reshape(-1, x.shape[-1]) @ w).reshape(*x.shape[:-1], self.units)
@@ -102,7 +102,7 @@ class Priced(Layer):
         hidden = {"w": weights["hidden_w"], "b": weights["hidden_b"]}
         return [(Dense(self.units, "relu"), hidden), (Dense(self.terms), weights)]
 
-    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         cost, terms, y = x[..., 0], x[..., 1 : 1 + self.terms], x[..., 1 + self.terms :]
         for dense, own in self.stages(weights):
             y = dense(xp, own, y)
@@ -127,7 +127,7 @@ class Pixels(Layer):
     def output_shape(self, shape: Shape) -> Shape:
         return (self.height, self.width, self.planes * self.colours)
 
-    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         batch = x.shape[: -self.axes]
         x = x.reshape(*batch, self.planes, self.height, self.width, self.colours)
         x = xp.moveaxis(x, -4, -2).reshape(*batch, *self.output_shape(()))
@@ -153,7 +153,7 @@ class Conv(Layer):
         rows, columns = ((side - self.kernel) // self.stride + 1 for side in shape[-3:-1])
         return (rows, columns, self.units)
 
-    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         *batch, height, width, _ = x.shape
         step, span = self.stride, self.kernel // self.stride
         rows, columns, _ = self.output_shape(x.shape)
@@ -178,7 +178,7 @@ class Flatten(Layer):
     def output_shape(self, shape: Shape) -> Shape:
         return (*shape[: -self.axes], max(math.prod(shape[-self.axes :]), -1))
 
-    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         return x.reshape(*x.shape[: -self.axes], -1)
 
 
@@ -189,7 +189,7 @@ class Pool(Layer):
     def output_shape(self, shape: Shape) -> Shape:
         return shape[-1:]
 
-    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         return x.mean(axis=-2)
 
 
@@ -205,7 +205,7 @@ class Dueling(Layer):
     def output_shape(self, shape: Shape) -> Shape:
         return shape[:-1] if self.of_set else (shape[-1] - 1,)
 
-    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         if self.of_set:
             value, advantage = x[..., 0].mean(axis=-1, keepdims=True), x[..., 1]
         else:

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from pocketrl.policy.fields import Array, Inputs
+from pocketrl.base.arrays import Array, Namespace
+from pocketrl.policy.fields import Inputs
+from pocketrl.policy.history import first_frames, push_frames
 from pocketrl.policy.layers import Layer, LayerWeights, Shape
 
 Weights = list[LayerWeights]  # one dict for each layer
+Memory = tuple[Array, ...]  # what is carried from step to step, with a row for each copy
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,21 @@ class Network:
             weights.append(values)
         return weights
 
-    def __call__(self, xp: Any, weights: Weights, raw: Array) -> Array:
+    def apply(
+        self, xp: Namespace, weights: Weights, observations: Array, memory: Memory
+    ) -> tuple[Array, Memory]:
+        """Return the outputs for a batch of observations, and the memory to pass with the next.
+
+        An episode begins with an empty memory. It stays empty unless frames are stacked.
+        """
+        if self.stack == 1:
+            return self(xp, weights, observations), ()
+        (earlier,) = memory or (first_frames(observations, self.stack),)
+        stacks = push_frames(earlier, observations, xp)
+        return self(xp, weights, stacks), (stacks,)
+
+    def __call__(self, xp: Namespace, weights: Weights, raw: Array) -> Array:
+        """Return the outputs for inputs that are already stacked, as those of trainers are."""
         x = self.inputs.encode(xp, raw)
         for layer, layer_weights in zip(self.layers, weights, strict=True):
             x = layer(xp, layer_weights, x)

@@ -8,14 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from pocketrl.base.archive import PathOrFile, read_archive, write_archive
+from pocketrl.base.arrays import Array
 from pocketrl.base.errors import WRONG_VALUES, PocketError
 from pocketrl.policy import table  # noqa: F401  (adds its kind of layer)
-from pocketrl.policy.choice import choose, draw_noise, groups
-from pocketrl.policy.history import first_frames, push_frames
 from pocketrl.policy.interface import Interface
 from pocketrl.policy.layers import Layer
-from pocketrl.policy.network import Network, Weights
-from pocketrl.policy.validation import shapes_agree, validate
+from pocketrl.policy.network import Memory, Network, Weights
+from pocketrl.policy.validation import shapes_agree, validate, validate_header
 
 FORMAT_VERSION = 1
 FILE_NAME = "policy.npz"  # in a run's folder
@@ -44,7 +43,7 @@ class Policy:
 
     def __post_init__(self) -> None:
         self.network = Network(self.interface.inputs, self.layers, self.stack)
-        self._frames: np.ndarray | None = None
+        self._memory: Memory = ()
         self._rng: np.random.Generator | None = None
 
     def __repr__(self) -> str:
@@ -73,29 +72,38 @@ class Policy:
             raise PocketError(
                 f"This policy is for {self.interface}, but the observation has shape {raw.shape}."
             )
-        if self.stack > 1:
-            if self._frames is None or len(self._frames) != len(batch):
-                self._frames = first_frames(batch, self.stack)
-            batch = self._frames = push_frames(self._frames, batch)
-        if len(batch) > ROWS_AT_ONCE:
-            parts = (batch[k : k + ROWS_AT_ONCE] for k in range(0, len(batch), ROWS_AT_ONCE))
-            outputs = np.concatenate([self.network(np, self.weights, part) for part in parts])
-        else:
-            outputs = self.network(np, self.weights, batch)
+        outputs = self._outputs(batch)
         if not np.isfinite(outputs).all():
             raise PocketError("The observation holds NaN or infinity, so no action can be chosen.")
+        legal, distribution = self._legal(mask, outputs.shape), actions.distribution
         if not deterministic and self.head == "logits":
             self._rng = rng or self._rng or np.random.default_rng()
-            noise = draw_noise(actions, self._rng, outputs.shape)
-            outputs = outputs + (noise * np.exp(self.log_std) if self.log_std.size else noise)
-        chosen = actions.unpack(choose(np, actions, outputs, self._legal(mask, outputs.shape)))
+            noise = distribution.noise(self._rng, outputs.shape)
+            chosen = distribution.sample(np, outputs, legal, self.log_std, noise)
+        else:
+            chosen = distribution.mode(np, outputs, legal)
+        chosen = actions.unpack(np.asarray(chosen))
         if not single:
             return chosen
-        return chosen[0] if actions.shape or actions.kind == "continuous" else int(chosen[0])
+        return int(chosen[0]) if actions.is_one_choice and not actions.shape else chosen[0]
 
     def reset(self) -> None:
         """Forget the frames of the last episode."""
-        self._frames = None
+        self._memory = ()
+
+    def _outputs(self, batch: np.ndarray) -> Array:
+        memory = tuple(part for part in self._memory if len(part) == len(batch))
+        if len(batch) <= ROWS_AT_ONCE:
+            outputs, self._memory = self.network.apply(np, self.weights, batch, memory)
+            return outputs
+        slices = (slice(k, k + ROWS_AT_ONCE) for k in range(0, len(batch), ROWS_AT_ONCE))
+        results = [
+            self.network.apply(np, self.weights, batch[rows], tuple(part[rows] for part in memory))
+            for rows in slices
+        ]
+        parts = zip(*(memory for _, memory in results), strict=True)
+        self._memory = tuple(map(np.concatenate, parts))
+        return np.concatenate([outputs for outputs, _ in results])
 
     def _legal(self, mask: Any, shape: tuple[int, ...]) -> np.ndarray | None:
         if mask is None:
@@ -106,7 +114,7 @@ class Policy:
         legal = np.asarray(mask, bool)
         if legal.shape not in (shape, shape[1:]):
             raise PocketError(f"The mask has shape {legal.shape}, for {shape[-1]} actions.")
-        for part in groups(actions, legal) if actions.kind == "multi" else [legal]:
+        for part in actions.distribution.groups(legal):
             if not part.any(axis=-1).all():
                 raise PocketError("The mask allows no action.")
         return legal
@@ -166,7 +174,8 @@ class Policy:
                 header["stack"],
                 dict(header["training"]),
             )
-            validate(policy)
+            validate(policy.network, policy.weights, policy.interface.actions, policy.log_std)
+            validate_header(policy.head, policy.frameskip)
         except WRONG_VALUES as error:
             what = "The data" if hasattr(source, "read") else source
             raise PocketError(

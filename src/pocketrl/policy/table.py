@@ -1,11 +1,10 @@
 """A table of action values as a layer, so that tabular policies share the one policy file."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from pocketrl.policy.fields import Array
+from pocketrl.base.arrays import Array, Namespace
 from pocketrl.policy.layers import Layer, LayerWeights, Shape
 
 
@@ -25,7 +24,7 @@ class Table(Layer):
     def output_shape(self, shape: Shape) -> Shape:
         return (self.units,)
 
-    def __call__(self, xp: Any, weights: LayerWeights, x: Array) -> Array:
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         keys = weights["keys"]
         if self.nearest:
             closeness = x @ keys.T - 0.5 * (keys * keys).sum(axis=-1)

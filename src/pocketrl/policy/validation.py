@@ -1,28 +1,33 @@
 """What a policy from a file must be, before anything relies on it."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pocketrl.policy.interface import Actions
 from pocketrl.policy.layers import ACTIVATIONS
-
-if TYPE_CHECKING:
-    from pocketrl.policy.policy import Policy
+from pocketrl.policy.network import Network, Weights
 
 MAX_INPUTS = 2**24  # numbers in one encoded observation
 MAX_LAYERS, MAX_WORK = 256, 2**27  # the second in numbers that the layers hold for one observation
 
 
-def validate(policy: "Policy") -> None:
-    """Raise `ValueError` with the cause, unless the policy can act within the limits."""
-    inputs, actions = policy.interface.inputs, policy.interface.actions
-    counts = (policy.stack, 64), (policy.frameskip, 1000), (len(policy.layers), MAX_LAYERS)
+def validate_header(head: object, frameskip: object) -> None:
+    if head not in ("logits", "values"):
+        raise ValueError("its head is unknown")
+    if type(frameskip) is not int or not 1 <= frameskip <= 1000:
+        raise ValueError("its frame skip is outside the limits")
+
+
+def validate(network: Network, weights: Weights, actions: Actions, log_std: np.ndarray) -> None:
+    """Raise `ValueError` with the cause, unless these can act within the limits."""
+    inputs = network.inputs
+    counts = (network.stack, 64), (len(network.layers), MAX_LAYERS)
     if not all(type(count) is int and 1 <= count <= most for count, most in counts):
-        raise ValueError("its frame skip, stacking or number of layers is outside the limits")
-    if policy.head not in ("logits", "values") or inputs.kind not in ("vector", "set", "image"):
-        raise ValueError("its head or its kind of observation is unknown")
-    if policy.log_std.shape != (actions.outputs * (actions.kind == "continuous"),):
+        raise ValueError("its stacking or number of layers is outside the limits")
+    if inputs.kind not in ("vector", "set", "image"):
+        raise ValueError("its kind of observation is unknown")
+    if log_std.shape != (actions.distribution.log_stds,):
         raise ValueError("its log_std does not fit its actions")
     sides = [side for each in inputs.fields for side in (*each.shape, each.categories)]
     if not all(type(side) is int and side >= 0 for side in sides):
@@ -31,28 +36,28 @@ def validate(policy: "Policy") -> None:
         isinstance(name, str) for name in (*actions.names, *(f.name for f in inputs.fields))
     ):
         raise ValueError("a field or an action has no name")
-    if not 0 < _size(inputs.encoded_shape) * policy.stack <= MAX_INPUTS:
+    if not 0 < _size(inputs.encoded_shape) * network.stack <= MAX_INPUTS:
         raise ValueError(f"its observation is empty or above the limit of {MAX_INPUTS:,} numbers")
-    for array in (policy.log_std, *(a for layer in policy.weights for a in layer.values())):
+    for array in (log_std, *(a for layer in weights for a in layer.values())):
         if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
             raise ValueError("a weight is not finite")
-    _validate_layers(policy)
+    _validate_layers(network, weights, actions)
 
 
-def _validate_layers(policy: "Policy") -> None:
-    actions, work = policy.interface.actions, 0
-    shapes = list(policy.network.shapes())
-    for index, wanted in enumerate(policy.network.weight_shapes()):
-        if getattr(policy.layers[index], "activation", "linear") not in ACTIVATIONS:
+def _validate_layers(network: Network, weights: Weights, actions: Actions) -> None:
+    work = 0
+    shapes = list(network.shapes())
+    for index, wanted in enumerate(network.weight_shapes()):
+        if getattr(network.layers[index], "activation", "linear") not in ACTIVATIONS:
             raise ValueError(f"layer {index} has an unknown activation")
         for name, shape in wanted.items():
-            array = policy.weights[index][name]
+            array = weights[index][name]
             if not shapes_agree(shape, array.shape):
                 raise ValueError(f"weight {index}.{name} has shape {array.shape}, not {shape}")
-        if "keys" in wanted and len({len(policy.weights[index][name]) for name in wanted}) > 1:
+        if "keys" in wanted and len({len(weights[index][name]) for name in wanted}) > 1:
             raise ValueError("its table has more or fewer keys than rows")
         # A convolution spreads out its patches, and a table compares an input with every key.
-        held = wanted["w"][0] if "w" in wanted else np.size(policy.weights[index].get("keys", ()))
+        held = wanted["w"][0] if "w" in wanted else np.size(weights[index].get("keys", ()))
         work += _size(shapes[index + 1]) + held * _size(shapes[index + ("w" in wanted)][:-1])
     if work > MAX_WORK:
         raise ValueError(f"its layers hold {work:,} numbers, above the limit of {MAX_WORK:,}")
@@ -60,9 +65,9 @@ def _validate_layers(policy: "Policy") -> None:
     if output != (-1 if actions.kind == "set" else actions.outputs,):
         raise ValueError(f"its network gives outputs of shape {output}, for {actions}")
     # Layers that agree on paper can still fail to run, so try them once.
-    blank = np.zeros((1, *map(abs, policy.network.input_shape)), np.float32)
+    blank = np.zeros((1, *map(abs, network.input_shape)), np.float32)
     with np.errstate(all="ignore"):
-        if policy.network(np, policy.weights, blank).shape != (1, *map(abs, output)):
+        if network(np, weights, blank).shape != (1, *map(abs, output)):
             raise ValueError("its layers do not give the shapes that they declare")
 
 

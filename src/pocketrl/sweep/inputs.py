@@ -11,8 +11,8 @@ from pocketrl.cluster import files
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.sweep.spec import Range, Spec
 from pocketrl.sweep.task import inside
+from pocketrl.training.algorithms import choose_settings
 from pocketrl.training.runs.plan import Plan
-from pocketrl.training.settings import choose_settings
 from pocketrl.worlds.catalog import WORLD_FILES
 
 

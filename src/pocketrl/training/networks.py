@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
+
 from pocketrl.base.errors import unknown
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.policy import Interface, PocketError
 from pocketrl.policy.layers import (
     Conv,
@@ -12,23 +15,21 @@ from pocketrl.policy.layers import (
     Layer,
     Pixels,
     Pool,
-    Priced,
     Standardize,
 )
 from pocketrl.policy.network import Network, Weights
-from pocketrl.training.settings import ESSettings, Settings
+from pocketrl.training.settings import Settings
 
 NATURE_CNN = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1), Flatten(3), Dense(512, "relu"))
 SMALLEST_SIDE = {"patches": 4, "nature": 36}  # pixels
 PATCHES_ACROSS = 14
 MAX_WEIGHTS = 100_000_000
+LAST_GAIN = {"logits": 0.01, "values": 0.1}  # so that all actions start out nearly alike
 
 
 def build_network(interface: Interface, settings: Settings, *, dueling: bool = False) -> Network:
     """Return the network with one output for each action."""
     is_set = interface.inputs.kind == "set"
-    if isinstance(settings, ESSettings) and settings.terms:
-        return _priced(interface, settings)
     head: list[Layer] = [Dense(interface.actions.outputs + dueling)]
     head += [Dueling(is_set)] if dueling else [Flatten(2)] if is_set else []
     network = Network(interface.inputs, (*_trunk(interface, settings), *head), settings.stack)
@@ -41,10 +42,38 @@ def build_network(interface: Interface, settings: Settings, *, dueling: bool = F
     return network
 
 
+def first_network(
+    factory: EnvFactory,
+    interface: Interface,
+    settings: Settings,
+    rng: np.random.Generator,
+    *,
+    head: str,
+    dueling: bool,
+) -> tuple[Network, Weights]:
+    """Return the world's own network, or else the usual one, with its first weights."""
+    make = factory.rules and factory.rules.network
+    if make and (layers := make(interface.inputs, settings.hidden, **settings.network_options)):
+        if settings.stack > 1 or head == "values":
+            raise PocketError(f"The network of {factory.name} gives no stacking or action values.")
+        network = Network(interface.inputs, layers)
+        return network, network.init(rng, last_gain=LAST_GAIN[head])
+    network = build_network(interface, settings, dueling=dueling)
+    weights = network.init(rng, last_gain=LAST_GAIN[head])
+    if settings.prefer_low:
+        prefer_low(network, weights, settings.prefer_low)
+    return network, weights
+
+
 def multiplications(network: Network) -> int:
     """Return the cost of one observation or, in a set, of one of its rows."""
     shapes = zip(network.weight_shapes(), list(network.shapes())[1:], strict=True)
-    return sum(w["w"][0] * abs(math.prod(out)) for w, out in shapes if "w" in w)
+    return sum(
+        math.prod(shape) * abs(math.prod(out[:-1]))
+        for weights, out in shapes
+        for name, shape in weights.items()
+        if name.endswith("w")
+    )
 
 
 def split_head(network: Network) -> int:
@@ -54,11 +83,11 @@ def split_head(network: Network) -> int:
 
 def critic_for(actor: Network) -> Network:
     """Return a network of the actor's shape that gives one value for a whole observation."""
-    trunk: tuple[Layer, ...]
-    if isinstance(first := actor.layers[0], Priced):
-        trunk = (Dense(first.units, "relu"),)
-    else:
+    if any(isinstance(layer, Dense) for layer in actor.layers):
         trunk = actor.layers[: split_head(actor)]
+    else:  # a world's own network, of which the critic takes only the width
+        shapes = [shape for layer in actor.weight_shapes() for shape in layer.values()]
+        trunk = (Dense(shapes[0][-1], "relu"),)
     if actor.inputs.kind == "set":
         width = list(Network(actor.inputs, trunk).shapes())[-1][-1]
         trunk += (Pool(), Dense(width, "relu"))
@@ -71,23 +100,12 @@ def prefer_low(network: Network, weights: Weights, name: str) -> None:
     names = [field.name for field in fields]
     if name not in names:
         raise unknown("field for prefer_low", name, names)
-    source = sum(f.size * max(f.categories, 1) for f in fields[: names.index(name)])
-    if isinstance(network.layers[0], Priced):  # which begins with prices of 1
-        return
+    factory = sum(f.size * max(f.categories, 1) for f in fields[: names.index(name)])
     dense = [layer for layer in weights if "w" in layer]
     for layer in dense:
         layer["w"][:, 0] *= layer is dense[-1]
-        layer["w"][source, 0] = -1 if layer is dense[-1] else 1
-        source = 0
-
-
-def _priced(interface: Interface, settings: ESSettings) -> Network:
-    inputs, terms = interface.inputs, settings.terms
-    if inputs.kind != "set" or settings.stack > 1 or terms + 1 >= inputs.encoded_shape[-1]:
-        raise PocketError(f"A network that prices {terms} terms does not suit {interface}.")
-    if len(settings.hidden) != 1:
-        raise PocketError("A network that prices terms has one hidden layer.")
-    return Network(inputs, (Priced(terms, settings.hidden[0]),))
+        layer["w"][factory, 0] = -1 if layer is dense[-1] else 1
+        factory = 0
 
 
 def _trunk(interface: Interface, settings: Settings) -> list[Layer]:

@@ -1,18 +1,12 @@
-"""Every trainer's settings, and the layers that they come from.
-
-From weakest to strongest: the defaults here, `tuned/defaults.toml` for the kind of environment,
-`tuned/FAMILY.toml` (such as `arcade`), `tuned/GAME.toml`, `tuned/LEVEL.toml`, and the user's own.
-"""
+"""The settings that all algorithms share, and how any setting is checked."""
 
 import math
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from importlib.resources import files
 from typing import Any
 
+from pocketrl.base.checks import count, number
 from pocketrl.base.errors import PocketError, unknown
-from pocketrl.envs.factory import EnvFactory
 from pocketrl.policy.layers import ACTIVATIONS
 
 NETWORKS = ("auto", "dense", "per-device", "patches", "nature")
@@ -37,6 +31,7 @@ class Settings:
     normalize: bool = True  # standardise readings that declare no range
     stack: int = setting(1, 1, 64)
     prefer_low: str = ""  # a per-device network starts by choosing the lowest of this field
+    network_options: dict[str, Any] = field(default_factory=dict)  # those that a world declares
     checks: int = setting(20, 1, 10_000)
     check_episodes: int = setting(16, 1, 100_000)
     stop_wins: float = setting(0.0, 0, 1)  # stop once checks win this share; 0 never stops
@@ -49,9 +44,13 @@ class Settings:
     train_options: dict[str, Any] = field(default_factory=dict)  # only for the copies that learn
     check_options: dict[str, Any] = field(default_factory=dict)  # only when choosing the policy
 
+    def lr_scale(self, progress: float) -> float:
+        """Return the share of the learning rate that is left."""
+        return min((1 - progress) / self.anneal, 1.0) if self.anneal else 1.0
+
 
 @dataclass(frozen=True, kw_only=True)
-class GuidedSettings(Settings):
+class ExploringSettings(Settings):
     """Exploration, for the trainers that learn from single steps."""
 
     search: int = setting(0)  # the most steps of search for a route to start episodes along
@@ -62,126 +61,36 @@ class GuidedSettings(Settings):
     free_losses: bool = False  # whether the step that loses an episode costs nothing in training
 
 
-@dataclass(frozen=True, kw_only=True)
-class A2CSettings(GuidedSettings):
-    horizon: int = setting(8, 1, 100_000)
-    gamma: float = setting(0.99, 0, 1)
-    gae_lambda: float = setting(0.95, 0, 1)
-    entropy: float = setting(0.0)
-    value_weight: float = setting(0.5)
-    group: int = setting(1, 1)  # copies that meet the same episodes and share a baseline
-    log_std: float = setting(0.0, -10, 3)
-    cloning: int = setting(300)  # updates that imitate the search's route, before any other
-    rehearsal: int = setting(0)  # more such updates, before each rollout
-
-
-@dataclass(frozen=True, kw_only=True)
-class PPOSettings(A2CSettings):
-    horizon: int = setting(32, 1, 100_000)
-    learning_rate: float = setting(2e-3, 0, 1e6)
-    epochs: int = setting(6, 1, 1000)
-    minibatches: int = setting(8, 1, 100_000)
-    clip: float = setting(0.2, 1e-6)
-
-
-@dataclass(frozen=True, kw_only=True)
-class DQNSettings(GuidedSettings):
-    steps: int = setting(300_000, 1)
-    envs: int = setting(16, 1, 2**20)
-    max_grad_norm: float = setting(10.0, 1e-9)
-    hidden: tuple[int, ...] = setting((128, 128), 1, 8192)
-    activation: str = setting("relu", among=ACTIVATIONS)
-    horizon: int = setting(16, 1, 100_000)  # steps of every copy between rounds of updates
-    updates: int = setting(16, 1, 100_000)
-    batch: int = setting(128, 1, 2**20)
-    gamma: float = setting(0.99, 0, 1)
-    replay: int = setting(100_000, 1)
-    warmup: int = setting(2000)
-    target_every: int = setting(128, 1)  # updates
-    epsilon_start: float = setting(1.0, 0, 1)
-    epsilon_end: float = setting(0.05, 0, 1)
-    epsilon_share: float = setting(0.2, 0, 1)  # of the run, over which epsilon falls
-    double: bool = True
-    dueling: bool = False
-    n_step: int = setting(3, 1, 1000)
-    priority: float = setting(0.0, 0, 1)  # the exponent of prioritised replay; 0 is uniform
-
-
-@dataclass(frozen=True, kw_only=True)
-class ESSettings(Settings):
-    envs: int = setting(48, 2, 2**20)  # the population: half as many mirrored pairs
-    learning_rate: float = setting(0.03, 0, 1e6)
-    max_grad_norm: float = setting(1e9, 1e-9)
-    hidden: tuple[int, ...] = setting((16,), 1, 8192)
-    noise: float = setting(0.1, 1e-9)
-    weight_decay: float = setting(0.0, 0, 1)
-    gap_power: float = setting(1.0, 0.01, 1)  # below 1, a few wild episodes drown the rest less
-    terms: int = setting(0)  # above 0, a per-device network prices this many fields after the first
-
-
-@dataclass(frozen=True, kw_only=True)
-class DistillSettings(Settings):
-    horizon: int = setting(16, 1, 100_000)  # steps of every copy between rounds of updates
-    updates: int = setting(16, 1, 100_000)
-    batch: int = setting(64, 1, 2**20)
-    replay: int = setting(30_000, 1)
-    lead: int = setting(20_000)  # steps over which the teacher hands the controls to the pupil
-
-
-ALGORITHMS: dict[str, type[Settings]] = {
-    "ppo": PPOSettings,
-    "a2c": A2CSettings,
-    "dqn": DQNSettings,
-    "es": ESSettings,
-    "distill": DistillSettings,
-}
-
-
-def choose_settings(
-    source: EnvFactory, algo: str | None, changes: Mapping[str, Any]
-) -> tuple[str, Settings]:
-    """Return the algorithm and its settings for a world, with the user's `changes`."""
-    pixels = source.interface.inputs.kind == "image"
-    defaults = tomllib.loads((files("pocketrl.training") / "defaults.toml").read_text("utf-8"))
-    layers = [defaults["compiled"]] if source.compiled else []
-    layers += [defaults["pixels"]] if pixels else []
-    for table in source.rules.settings if source.rules else ():
-        layers.append(table.get("pixels", {}) if pixels else table)
-    algo = algo or next((each["algo"] for each in reversed(layers) if "algo" in each), "ppo")
-    if algo not in ALGORITHMS:
-        raise unknown("algorithm", algo, ALGORITHMS)
-    values: dict[str, Any] = {}
-    for layer in layers:
-        values.update(layer.get("all", {}), **layer.get(algo, {}))
-    return algo, build_settings(algo, {**values, **changes})
-
-
-def build_settings(algo: str, values: Mapping[str, Any]) -> Settings:
+def checked(kind: type[Settings], algo: str, values: Mapping[str, Any]) -> Settings:
     """Check `values`, and return them as an algorithm's settings."""
-    known = {each.name: each for each in fields(ALGORITHMS[algo])}
-    defaults = ALGORITHMS[algo]()
-    checked = {}
+    known = {each.name: each for each in fields(kind)}
+    defaults, result = kind(), {}
     for name, value in values.items():
         if name not in known:
             raise unknown(f"{algo} setting", name, known)
-        checked[name] = _check(name, value, getattr(defaults, name), **known[name].metadata)
-    return ALGORITHMS[algo](**checked)
+        result[name] = check(name, value, getattr(defaults, name), **known[name].metadata)
+    return kind(**result)
 
 
-def _check(
-    name: str, value: Any, default: Any, low: float = 0, high: float = math.inf, among: Any = ()
+def check(
+    name: str,
+    value: Any,
+    default: object,
+    low: float = 0,
+    high: float = math.inf,
+    among: tuple[str, ...] = (),
 ) -> Any:
+    """Return a setting's value in the type of its default."""
     if isinstance(default, tuple):
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_check(name, item, 0, low, high) for item in items)
+        return tuple(check(name, item, 0, low, high) for item in items)
     kind = type(default)
-    if kind in (int, float):
-        number = hasattr(value, "__float__") and not isinstance(value, bool)
-        if not (number and math.isfinite(value) and low <= value <= high and kind(value) == value):
-            reach = f"from {low:g} to {high:,.0f}" if high < math.inf else f"of at least {low:g}"
-            word = "whole number" if kind is int else "number"
-            raise PocketError(f"Setting {name} must be a {word} {reach}, not {value!r}.")
-        return kind(value)
+    if kind is int:
+        return count(f"Setting {name}", value, high, low)
+    if kind is float:
+        return number(
+            f"Setting {name}", str(value) if isinstance(value, bool) else value, low, high
+        )
     if not isinstance(value, kind):
         word = {bool: "true or false", str: "a name", dict: "a table, such as {key=1}"}[kind]
         raise PocketError(f"Setting {name} must be {word}, not {value!r}.")

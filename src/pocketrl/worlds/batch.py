@@ -11,20 +11,23 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from pocketrl.base import checks
+from pocketrl.base.cores import cores
 from pocketrl.base.errors import PocketError, unknown
+from pocketrl.compiled.cache import jit
+from pocketrl.compiled.routine import Routine
+from pocketrl.compiled.team import team
 from pocketrl.worlds import loop
-from pocketrl.worlds.compiler import compiled, scenery_painter, specialise
+from pocketrl.worlds.compiler import rules_of, runner
 from pocketrl.worlds.contract import World
 from pocketrl.worlds.rows import bytes_of, row, tile
 from pocketrl.worlds.snapshots import Snapshots
-from pocketrl.worlds.threads import cores, split
 
 COLOURS = {"features": 0, "grayscale": 1, "rgb": 3}
 MAX_COPIES = 2**24
 MAX_SIDE = 4096
 MAX_FRAMESKIP = 1000
-SECONDS_PER_THREAD = 100e-6  # waking a thread for less work than this loses time
-_DERIVED = ("_run", "_paint", "_snapshots", "observations")
+SECONDS_PER_THREAD = 25e-6  # less work than this is not worth keeping a thread awake for
+_DERIVED = ("routine", "_paint", "_snapshots", "observations")
 
 
 class Batch:
@@ -39,6 +42,7 @@ class Batch:
         threads: Threads for each call. By default, as many as the measured work is worth.
     """
 
+    on_cpu = True
     observations: np.ndarray
     out: loop.Outputs
     arguments: tuple[Any, ...]  # what `loop.run` takes after its command
@@ -79,15 +83,15 @@ class Batch:
         self.actions = np.zeros(count, np.int64)
         self.started = False
         self._finals = count if autoreset == loop.SAME_STEP else 0
-        compiled(world, "run", pixels=bool(image))  # refuses a function that is not a kernel
-        self._cores = min(cores(), count)
+        rules_of(world)  # refuses a function that is not a kernel
+        self.cores = self.threads or cores()
         self._seconds = 0.0  # of work in a call, over all threads
         self.renew_outputs()
 
     @cached_property
-    def _run(self) -> Callable[..., int]:
-        run = compiled(self.world, "run", pixels=bool(self._frame))
-        return specialise(run, (0, 0, 0, *self.arguments))
+    def routine(self) -> Routine:
+        """`loop.run` on these copies, which takes the first, the last and a command."""
+        return runner(self.world, "run", self.arguments, pixels=bool(self._frame))
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out compiled code and views, which would not survive `copy.deepcopy`."""
@@ -123,27 +127,30 @@ class Batch:
             self._backdrop,
             tuple(self.out),
         )
+        if "routine" in vars(self):
+            self.routine.replace_last(self.out)
 
     def run(self, command: int) -> int:
         """Carry out one of `loop`'s commands on every copy; return how many episodes ended."""
         if not self.started:
             raise ResetNeeded("Call reset() before using this environment.")
-        run = self._run
+        return self._run(command)
+
+    def _run(self, command: int) -> int:
         if self.count == 1 or self.threads == 1:
-            return run(0, self.count, command, *self.arguments)
-        worth = self._cores if command >= 0 else int(self._seconds / SECONDS_PER_THREAD)
-        threads = min(self.threads or min(max(worth, 1), self._cores), self.count)
-
-        def work(first: int, last: int) -> int:
-            start = time.perf_counter()
-            ended = run(first, last, command, *self.arguments)
-            if first == 0:  # it may at most double, so that one slow call does not wake threads
-                spent = (time.perf_counter() - start) * threads
-                self._seconds = min(spent, 2 * self._seconds + SECONDS_PER_THREAD / 2)
-            return ended
-
-        ended: list[int] = split(work, self.count, threads)
-        return sum(ended)
+            return self.routine(0, self.count, command)
+        if command >= 0:  # whole episodes, whose lengths differ
+            return team(self.cores).share(self.routine, self.count, 1, command)
+        worth = self.threads or int(self._seconds / SECONDS_PER_THREAD)
+        threads, routine, start = min(worth, self.cores), self.routine, time.perf_counter()
+        if threads > 1:
+            ended = team(self.cores).share(routine, self.count, -(-self.count // threads), command)
+        else:
+            ended = routine(0, self.count, command)
+        # It may at most double, so that one slow call does not wake threads.
+        spent = (time.perf_counter() - start) * max(threads, 1)
+        self._seconds = min(spent, 2 * self._seconds + SECONDS_PER_THREAD / 2)
+        return ended
 
     def fetch(self) -> None:
         """Bring `copies` and `states` up to date. Only a GPU's batch keeps them anywhere else."""
@@ -224,7 +231,7 @@ class Batch:
             raise PocketError(f"The {self.world.name} world has no cell function.")
         if not self.started:
             raise ResetNeeded("Call reset() before asking for cells.")
-        self._run(0, self.count, loop.CELLS, *self.arguments)
+        self._run(loop.CELLS)
         return self.actions.copy()
 
     def copy_of(self, i: int) -> tuple[Any, Any]:
@@ -242,12 +249,13 @@ class Batch:
     @cached_property
     def _paint(self) -> Callable[[int], np.ndarray]:
         plans, backdrop = _stage(self.world, _frame_shape(self.world, "rgb", self.world.view[::-1]))
-        given = (plans, self.states, self.levels, backdrop)
-        draw = specialise(compiled(self.world, "paint", pixels=True), (0, *given, backdrop))
+        frame = np.empty_like(backdrop)
+        given = (plans, self.states, self.levels, backdrop, frame)
+        draw = runner(self.world, "paint", given, pixels=True)
 
         def paint(i: int) -> np.ndarray:
-            draw(i, *given, frame := np.empty_like(backdrop))
-            return frame
+            draw(i)
+            return frame.copy()
 
         return paint
 
@@ -260,7 +268,7 @@ def _stage(world: World, frame: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray
         scales = frame[1] / world.view[0], frame[0] / world.view[1]
         plans[["height", "width", "channels", "scale_x", "scale_y"]] = (*frame, *scales)
         if world.scenery is not None:
-            scenery_painter()(world.scenery, plans, backdrop)
+            jit(loop.paint_scenery)(world.scenery, plans, backdrop)
     return plans, backdrop
 
 

@@ -8,29 +8,23 @@ import math
 import numpy as np
 
 from pocketrl.base.kernel import kernel
+from pocketrl.compiled.random import GOLDEN, as_uniform, mix
 from pocketrl.worlds.contract import Record
 
 GENERATOR = np.dtype([("key", np.uint64)])
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_FIRST = np.uint64(0xBF58476D1CE4E5B9)
-_SECOND = np.uint64(0x94D049BB133111EB)
 
 
 @kernel
 def bits(rng: Record) -> np.uint64:
     """Return 64 random bits, which can also be the key of another generator."""
-    rng.key += _GOLDEN
-    z = rng.key
-    z = (z ^ (z >> np.uint64(30))) * _FIRST
-    z = (z ^ (z >> np.uint64(27))) * _SECOND
-    return z ^ (z >> np.uint64(31))
+    rng.key += GOLDEN
+    return mix(rng.key)
 
 
 @kernel
 def random(rng: Record) -> float:
     """Return a number in [0, 1)."""
-    return float(np.int64(bits(rng) >> np.uint64(11))) * 2.0**-53
+    return as_uniform(bits(rng))
 
 
 @kernel

@@ -1,17 +1,19 @@
 """Binds the runner's loop to a world's functions, and compiles the pair once for each machine."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.dispatcher import Dispatcher
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from pocketrl.base.errors import PocketError
 from pocketrl.base.kernel import is_kernel, kernel
-from pocketrl.compiled.fingerprint import OPTIONS, fingerprint, register_kernels
+from pocketrl.compiled.fingerprint import fingerprint
+from pocketrl.compiled.routine import Routine
 from pocketrl.worlds import loop
 from pocketrl.worlds.contract import World
 from pocketrl.worlds.mistakes import explain
@@ -46,9 +48,10 @@ def _no_cell(state: Any, level: Any) -> int:
 _STAND_INS = {"choose": _no_baseline, "cell": _no_cell}
 
 
-def compiled(world: World, entry: str, *, pixels: bool) -> Callable[..., Any]:
-    """Return the function `entry` of `loop`, for this world. It releases the GIL."""
-    return _compile(rules_of(world), entry, pixels)
+def runner(world: World, entry: str, arguments: tuple[object, ...], *, pixels: bool) -> Routine:
+    """Return the function `entry` of `loop`, for this world and these arrays."""
+    with explaining():
+        return Routine(bind(rules_of(world), pixels)[entry], *arguments)
 
 
 def rules_of(world: World) -> tuple[Callable[..., Any], ...]:
@@ -64,52 +67,25 @@ def rules_of(world: World) -> tuple[Callable[..., Any], ...]:
     return tuple(functions)
 
 
-@functools.cache
-def _compile(functions: tuple[Callable[..., Any], ...], entry: str, pixels: bool) -> Any:
-    return jit(bind(functions, pixels)[entry])
-
-
-@functools.cache
-def scenery_painter() -> Callable[..., None]:
-    """Return `loop.paint_scenery`, which serves every world."""
-    return jit(kernel(FunctionType(loop.paint_scenery.__code__, vars(loop))))
-
-
-def jit(function: Any) -> Any:
-    """Return a kernel as a function that Python can call. Its code is cached on disk."""
-    # The name picks the cache file. One file for each world and edit means that an edit is never
-    # missed, and that processes which compile different worlds at once cannot mix them up.
-    checked = "_checked" if numba.config.BOUNDSCHECK else ""
-    function.__qualname__ = f"{function.__name__}_{fingerprint(function)}{checked}"
-    register_kernels()
-    dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
-    dispatcher._cache = _LeanCache(function)
-    return dispatcher
-
-
-class _LeanCache(FunctionCache):
-    """Numba's disk cache, less its import of every library function that Numba can compile.
-
-    That import is half of a warm start. Finished code needs it only for Numba's runtime, which
-    kernels go without, and the compiler repeats it on a miss.
-    """
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
-
-
-def specialise(function: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-    """Return a `compiled` function's code for arguments of exactly these types.
+def specialise(function: Dispatcher, arguments: tuple[object, ...]) -> Callable[..., Any]:
+    """Return a compiled function's code for arguments of exactly these types.
 
     Calling it skips Numba's search by type, which costs more than a step of most worlds.
     """
-    try:
+    with explaining():
         return function.compile(tuple(map(numba.typeof, arguments)))
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    """Turn Numba's report on a kernel that does not compile into a few lines."""
+    try:
+        yield
     except (NumbaError, UnsupportedBytecodeError, KeyError) as error:
         raise explain(error) from None
 
 
+@functools.cache
 def bind(functions: tuple[Callable[..., Any], ...], pixels: bool) -> dict[str, Any]:
     """Return a copy of `loop`'s namespace in which `rules` holds a world's functions."""
     rules = ModuleType("rules")

@@ -22,13 +22,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from pocketrl.base.arrays import Record
 from pocketrl.policy import Actions, Field, Inputs, Interface
 from pocketrl.policy.layers import Layer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Record = Any  # one element of a structured array, or a named tuple of arrays
 Table = dict[str, np.ndarray]  # columns by name
 
 RUNNING = 0

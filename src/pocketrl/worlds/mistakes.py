@@ -13,7 +13,8 @@ _PLACE = re.compile(r'File "(.+?)", line (\d+):')
 _RECORD = re.compile(r"Record\((?:(?!Record\().)*?;\d+;(?:True|False)\)")
 _ESCAPE = re.compile(r"\x1b\[\d*m")
 _STAGE = re.compile(r"Failed in nopython mode pipeline \(step: .*?\)")
-_RUNNER, _NUMBA = Path(__file__).resolve().parent, Path(numba.__file__).resolve().parent
+_PACKAGE, _NUMBA = Path(__file__).resolve().parents[1], Path(numba.__file__).resolve().parent
+_RUNNER = (_PACKAGE / "worlds", _PACKAGE / "compiled")
 # What Numba says, and what it means for a kernel. The first match counts.
 _REASONS = (
     (
@@ -45,7 +46,7 @@ def explain(error: Exception) -> PocketError:
         places = [(spot.filename, spot.line, len(report)) for spot in spots]
     for name, number, end in places:
         path = Path(name).resolve()
-        if path.parent != _RUNNER and not path.is_relative_to(_NUMBA):
+        if path.parent not in _RUNNER and not path.is_relative_to(_NUMBA):
             source = linecache.getline(str(path), number).strip()
             return PocketError(
                 f"Cannot compile {path.name}, line {number}:\n    {source}\n"

@@ -1,8 +1,8 @@
 """The batch runner as a Gymnasium `VectorEnv`."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -13,6 +13,9 @@ from pocketrl.base.errors import PocketError, unknown
 from pocketrl.worlds import loop
 from pocketrl.worlds.batch import Batch
 from pocketrl.worlds.contract import World
+
+if TYPE_CHECKING:
+    from pocketrl.worlds.gpu.launcher import Launcher
 
 _MODES = {
     AutoresetMode.NEXT_STEP: loop.NEXT_STEP,
@@ -98,7 +101,7 @@ class WorldVectorEnv(VectorEnv):
             raise PocketError('These copies are on the CPU. Make them with device="gpu".')
         return self.batch.step_on_gpu(actions)
 
-    def launcher(self, lent: Collection[str]) -> Callable[..., None]:
+    def launcher(self, lent: Collection[str]) -> "Launcher":
         """Return a function that steps copies like these in GPU memory which its caller owns."""
         from pocketrl.worlds.gpu.launcher import Launcher
 
@@ -124,6 +127,10 @@ class WorldVectorEnv(VectorEnv):
         self._renew()
         self.batch.restore(snapshot, indices, seeds)
         return self.batch.observations, self._masks(self.batch.out.masks, self._everyone)
+
+    @property
+    def has_cells(self) -> bool:
+        return self.world.cell is not None
 
     def cells(self) -> np.ndarray:
         """Return each copy's cell: an int64 that like states share. It needs `world.cell`."""

@@ -1,13 +1,13 @@
 """Go-Explore (Ecoffet et al., 2021): return to a seldom tried state, and act at random from it."""
 
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pocketrl.envs.batched import BatchedEnv, Ended, random_actions
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.training.explore.cells import Cells
+from pocketrl.training.explore.cells import Grid
 
 COPIES = 512
 MOVES = 10  # steps of every copy in one round
@@ -43,17 +43,18 @@ class Search:
     """
 
     def __init__(
-        self, source: EnvFactory, seed: int, rng: np.random.Generator, haste: float
+        self, factory: EnvFactory, seed: int, rng: np.random.Generator, haste: float
     ) -> None:
-        self.source = EnvFactory(source.world, {**source.options, "repeat_action_probability": 0.0})
-        features = EnvFactory(source.world, {**self.source.options, "obs_type": "features"})
+        self.factory = EnvFactory(
+            factory.world, {**factory.options, "repeat_action_probability": 0.0}
+        )
+        features = EnvFactory(factory.world, {**self.factory.options, "obs_type": "features"})
         self.rng, self.haste = rng, haste
-        envs: Any = features.open(COPIES, restart=False)
-        self.envs, self.stream = envs, BatchedEnv(envs, envs.interface)
-        self.stream.reset([seed] * COPIES)
-        self.cells = Cells(self.stream)
-        self.first = self.envs.snapshot()[:1]
-        self.places = {int(self.cells()[0]): 0}
+        self.env = BatchedEnv(features.open(COPIES, restart=False), features.interface)
+        self.env.reset([seed] * COPIES)
+        self.grid = Grid()
+        self.first = self.env.snapshot()[:1]
+        self.places = {int(self._cells()[0]): 0}
         self.room = max(ARCHIVE_BYTES // self.first.size, 1)
         self.entries = np.array([(0.0, 0, START, 0)], ENTRY)
         self.snapshots = self.first.copy()
@@ -68,23 +69,23 @@ class Search:
 
     def explore(self) -> None:
         """Play one round."""
-        stream, rng, copies = self.stream, self.rng, np.arange(COPIES)
+        env, rng, copies = self.env, self.rng, np.arange(COPIES)
         drawn = rng.integers(len(self.places), size=(COPIES, RIVALS))
         chosen = drawn[copies, self.entries["tries"][drawn].argmin(axis=1)]
         np.add.at(self.entries["tries"], chosen, 1)
-        stream.adopt(*self.envs.restore(self.snapshots[chosen]))
+        env.restore(self.snapshots[chosen])
         now = self.entries[chosen]
         self.origins.append(now["trail"].copy())
         now["tries"], now["trail"] = 0, self.steps - COPIES + copies
-        moves = np.zeros((MOVES, COPIES), np.min_scalar_type(stream.action_count))
+        moves = np.zeros((MOVES, COPIES), np.min_scalar_type(env.action_count))
         self.moves.append(moves)
         switches = rng.random((MOVES, COPIES)) < SWITCH
         switches[0] = True
         for move, switch in enumerate(switches):
-            if stream.masks is not None:
-                switch |= ~stream.masks[copies, moves[move - 1]]
-            moves[move] = np.where(switch, random_actions(stream, rng), moves[move - 1])
-            step = stream.step(moves[move])
+            if env.masks is not None:
+                switch |= ~env.masks[copies, moves[move - 1]]
+            moves[move] = np.where(switch, random_actions(env, rng), moves[move - 1])
+            step = env.step(moves[move])
             now["earned"] = (now["earned"] + step.rewards).round(9)  # so that equal sums tie
             now["length"] += 1
             now["trail"] += COPIES
@@ -92,8 +93,11 @@ class Search:
                 self._note_endings(step.ended, now[step.ended.rows])
             self._keep_better(now)
 
+    def _cells(self) -> np.ndarray:
+        return self.env.cells.cells() if self.env.cells else self.grid(self.env.observations)
+
     def _note_endings(self, ended: Ended, episodes: np.ndarray) -> None:
-        won, best = wins(ended), self.best
+        won, best = ended.won, self.best
         top = np.lexsort((-episodes["length"], self._worth(episodes), won))[-1]
         earned, length, trail, _ = episodes[top].item()
         score, old = (won[top], self._worth(episodes[top])), (best["won"], self._worth(best))
@@ -106,8 +110,8 @@ class Search:
         return states["earned"] - self.haste * states["length"]
 
     def _keep_better(self, now: np.ndarray) -> None:
-        rows, places = np.flatnonzero(~self.stream.over), self.places
-        cells = self.cells()[rows].tolist()
+        rows, places = np.flatnonzero(~self.env.over), self.places
+        cells = self._cells()[rows].tolist()
         if len(places) < self.room:
             where = np.array([places.setdefault(cell, len(places)) for cell in cells], int)
         else:
@@ -126,29 +130,29 @@ class Search:
             order = np.lexsort((now["length"][rows], -self._worth(now[rows])))
             where, first = np.unique(where[order], return_index=True)
             rows = rows[order[first]]
-            self.entries[where], self.snapshots[where] = now[rows], self.envs.snapshot()[rows]
+            self.entries[where], self.snapshots[where] = now[rows], self.env.snapshot()[rows]
 
     def route(self, like: BatchedEnv) -> Route:
-        """Replay the best episode, as the stream `like` would see it."""
+        """Replay the best episode, as the copies `like` would see it."""
         actions: list[int] = []
         trail = int(self.best["trail"])
         while trail != START:
             round_, move, copy = np.unravel_index(trail, (len(self.moves), MOVES, COPIES))
             actions[:0] = self.moves[round_][: move + 1, copy].tolist()
             trail = self.origins[round_][copy]
-        envs: Any = self.source.open(1, restart=False)
+        envs = self.factory.open(1, restart=False)
         with closing(envs):
-            stream, steps = BatchedEnv(envs, like.interface, like.stack), []
-            stream.adopt(*envs.restore(self.first))
+            env, steps = BatchedEnv(envs, like.interface, like.stack), []
+            env.restore(self.first)
             for action in actions:
-                legal = np.ones(stream.action_count) if stream.masks is None else stream.masks[0]
-                seen = envs.snapshot()[0], stream.observations[0].copy(), legal.astype(bool)
-                steps.append((*seen, action, stream.step(np.array([action])).rewards[0]))
+                legal = np.ones(env.action_count) if env.masks is None else env.masks[0]
+                seen = env.snapshot()[0], env.observations[0].copy(), legal.astype(bool)
+                steps.append((*seen, action, env.step(np.array([action])).rewards[0]))
         *columns, rewards = map(np.array, zip(*steps, strict=True))
         return Route(*columns, rewards[::-1].cumsum()[::-1], self.best["won"])  # type: ignore[call-arg]
 
     def close(self) -> None:
-        self.envs.close()
+        self.env.envs.close()
 
     def arrays(self) -> dict[str, np.ndarray]:
         count = len(self.places)
@@ -160,18 +164,11 @@ class Search:
             "best": self.best,
             "origins": np.array(self.origins),
             "moves": np.array(self.moves),
-            "ranges": self.cells.ranges,
+            "ranges": self.grid.ranges,
         }
 
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
         self.places = {cell: place for place, cell in enumerate(arrays["places"].tolist())}
         self.entries, self.snapshots = arrays["entries"], arrays["snapshots"]
-        self.first, self.best, self.cells.ranges = arrays["first"], arrays["best"], arrays["ranges"]
+        self.first, self.best, self.grid.ranges = arrays["first"], arrays["best"], arrays["ranges"]
         self.origins, self.moves = list(arrays["origins"]), list(arrays["moves"])
-
-
-def wins(ended: Ended) -> np.ndarray:
-    """Return which of the episodes that a step ended were won."""
-    if "is_success" not in ended.info:
-        return np.zeros(len(ended.rows), bool)
-    return np.asarray(ended.info["is_success"], bool)[ended.rows]

@@ -23,6 +23,7 @@ from pocketrl.training.runs.plan import FORMAT_VERSION, Plan, versions
 RUNS = Path("runs")
 CHECKPOINT_VERSION = 2
 MAX_FIGURE = 1e100  # far above any real one, and far below what overflows a plot
+# Every metrics.csv begins with these.
 COLUMNS = (
     "steps", "seconds", "train_return", "check_return", "policy_loss", "value_loss", "entropy",
     "epsilon", "pair_gap", "cells", "route_left", "check_wins",
@@ -41,6 +42,7 @@ class Folder:
         self.results = self.path / "results.json"
         self.report = self.path / "report.html"
         self._written = 0  # rows in metrics.csv
+        self._columns = list(COLUMNS)
 
     def write_plan(self, plan: Plan, *, replace: bool = False) -> None:
         """Record the plan. Unless `replace`, this claims the folder: it fails if one is there."""
@@ -90,6 +92,11 @@ class Folder:
     def read_checkpoint(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         most = _unpacked_limit(self.checkpoint)
         header, arrays = read_archive(self.checkpoint, "checkpoint", CHECKPOINT_VERSION, most)
+        if header["version"] < CHECKPOINT_VERSION:
+            raise PocketError(
+                f"{self.checkpoint} is from before the first release, and cannot be resumed. "
+                "Start a new run from its policy, with --from."
+            )
         now = self._fixed()
         for name, was in header.get("fixed", {}).items():
             if now.get(name, was) != was:
@@ -107,12 +114,15 @@ class Folder:
 
     def write_metrics(self, rows: Sequence[Row]) -> None:
         """Bring the file up to date with all `rows` so far, unless Excel on Windows holds it."""
+        names = (name for row in rows[self._written :] for name in row)
+        if (columns := list(dict.fromkeys([*self._columns, *names]))) != self._columns:
+            self._columns, self._written = columns, 0  # an algorithm or a world has added one
         mode, fresh = "a" if self._written else "w", rows[self._written :]
         with (
             suppress(PermissionError),
             self.metrics.open(mode, newline="", encoding="utf-8") as file,
         ):
-            writer = csv.DictWriter(file, COLUMNS)
+            writer = csv.DictWriter(file, self._columns)
             if not self._written:
                 writer.writeheader()
             writer.writerows(
@@ -124,7 +134,9 @@ class Folder:
         """Return the rows, with NaN for every empty cell."""
         lines = read_lines(self.metrics)
         try:
-            rows = [{k: _figure(row[k] or None) for k in COLUMNS} for row in csv.DictReader(lines)]
+            table = csv.DictReader(lines)
+            names = dict.fromkeys([*COLUMNS, *(table.fieldnames or ())])
+            rows = [{name: _figure(row[name] or None) for name in names} for row in table]
             if any(math.isnan(row["steps"]) for row in rows):
                 raise ValueError("a row has no steps")
         except (*WRONG_VALUES, csv.Error) as error:

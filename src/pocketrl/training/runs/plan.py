@@ -8,10 +8,11 @@ from typing import Any
 
 from pocketrl.base.checks import count, number
 from pocketrl.base.errors import PocketError
-from pocketrl.training.settings import Settings, build_settings
+from pocketrl.training.algorithms import build_settings
+from pocketrl.training.settings import Settings
 
-FORMAT_VERSION = 1
-LIBRARIES = ("pocketrl", "numpy", "numba", "gymnasium", "jax", "optax")
+FORMAT_VERSION = 2
+LIBRARIES = ("pocketrl", "numpy", "numba", "gymnasium", "jax")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,10 @@ class Plan:
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Plan":
         values = {name: data[name] for name in cls.__dataclass_fields__}
-        return cls(**{**values, "settings": build_settings(data["algo"], data["settings"])})
+        settings = dict(data["settings"])
+        if data["version"] == 1 and (terms := settings.pop("terms", 0)):  # it was a setting of ES
+            settings["network_options"] = {"terms": terms}
+        return cls(**{**values, "settings": build_settings(data["algo"], settings)})
 
 
 def as_stored(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import gc
 import io
-import pkgutil
+import math
 import signal
 import threading
 import time
@@ -21,23 +21,25 @@ from pocketrl.base.errors import malformed, needs_extra
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.spaces import as_set
 from pocketrl.policy import Interface, Policy
-from pocketrl.training.engine import enable_cache, explaining_memory, working_on
+from pocketrl.training.engines.distillation import DistillationTrainer
+from pocketrl.training.engines.evolution import EvolutionTrainer
+from pocketrl.training.engines.off_policy import OffPolicyTrainer
+from pocketrl.training.engines.on_policy import OnPolicyTrainer
+from pocketrl.training.engines.trainer import Task, Trainer, why_on_cpu
 from pocketrl.training.runs.folder import Folder, Row
 from pocketrl.training.runs.plan import Plan
 from pocketrl.training.runs.validator import Validator
-from pocketrl.training.trainer import Task, Trainer
 
 CHECKPOINT_COST = 0.05  # the most of a run's time that saving may take
 LOG_ROWS = 100
 RECORDED_IN_POLICY = ("world", "options", "algo", "seed", "settings")
-TRAINERS = {
-    "ppo": "actor_critic:ActorCritic",
-    "a2c": "actor_critic:ActorCritic",
-    "dqn": "dqn:DQN",
-    "es": "es:EvolutionStrategies",
-    "distill": "distill:Distillation",
+TRAINERS: dict[str, Callable[[Task], Trainer]] = {
+    "ppo": OnPolicyTrainer,
+    "a2c": OnPolicyTrainer,
+    "dqn": OffPolicyTrainer,
+    "es": EvolutionTrainer,
+    "distill": DistillationTrainer,
 }
-
 
 _uncollected: weakref.WeakSet[Trainer] = weakref.WeakSet()
 
@@ -60,28 +62,23 @@ Callback = Callable[[Progress], bool | None]  # returning False stops the run
 class Session:
     """Opening one refuses a bad plan before any folder is made."""
 
-    def __init__(self, plan: Plan, source: EnvFactory, start: Policy | None) -> None:
-        enable_cache()
+    def __init__(self, plan: Plan, factory: EnvFactory, start: Policy | None) -> None:
         if _uncollected:  # a cycle holds an earlier run's replay and compiled code
             gc.collect()
         self.plan, settings = plan, plan.settings
-        interface = source.with_options(settings.options).interface
+        interface = factory.with_options(settings.options).interface
         interface = as_set(interface) if settings.network == "per-device" else interface
         start, teacher = (None, start) if plan.algo == "distill" else (start, None)
         if start:
-            interface = source.interface_for(start, plan.started_from or "The policy")
-        training = source.with_options({**settings.options, **settings.train_options})
-        card, trainers, self.where = None, TRAINERS, ""
-        if settings.device == "gpu":
-            card, trainers, self.where = _on_gpu(plan, training, interface)
-        make = pkgutil.resolve_name(f"pocketrl.training.{trainers[plan.algo]}")
-        task = Task(training, interface, settings, plan.seed, start, teacher)
+            interface = factory.interface_for(start, plan.started_from or "The policy")
+        training = factory.with_options({**settings.options, **settings.train_options})
+        self.where = _check_gpu(plan, training, interface) if settings.device == "gpu" else ""
+        task = Task(training, interface, plan.algo, settings, plan.seed, start, teacher)
         with ExitStack() as stack:
-            stack.enter_context(working_on(card))
-            self.trainer: Trainer = make(task)
+            self.trainer = TRAINERS[plan.algo](task)
             stack.enter_context(closing(self.trainer))
             _uncollected.add(self.trainer)
-            self.validator = Validator(plan, source, interface, self.trainer.network.stack)
+            self.validator = Validator(plan, factory, interface, self.trainer.network.stack)
             stack.enter_context(closing(self.validator))
             if settings.tensorboard:
                 with needs_extra("tensorboard"):
@@ -95,7 +92,6 @@ class Session:
     def close(self) -> None:
         self._resources.close()
 
-    @explaining_memory()
     def run(self, folder: Folder, callback: Callback | None) -> str:
         """Train, and return what stopped the run: budget, until, won, callback or interrupt."""
         if folder.checkpoint.exists():
@@ -104,7 +100,7 @@ class Session:
         else:
             self.trainer.begin()
         folder.write_metrics(self.rows)
-        # A BLAS pool spins between NumPy's small products, and starves JAX and the worlds.
+        # A BLAS pool spins between NumPy's small products, and starves the engines and the worlds.
         with threadpool_limits(1, "blas"), _noting_interrupts() as interrupted:
             reason = self._loop(folder, callback, interrupted)
             self._save(folder)
@@ -123,10 +119,10 @@ class Session:
         next_save = self.seconds + plan.settings.checkpoint_seconds
         share = plan.progress(trainer.steps, self.seconds)
         while share < 1 and not self.reached:
-            row = trainer.work(share)
+            row = trainer.iterate(share)
             self.seconds = time.perf_counter() - origin
             before, share = share, plan.progress(trainer.steps, self.seconds)
-            searching = trainer.curriculum.search and share < 1
+            searching = trainer.is_searching and share < 1
             if not searching and self.validator.due(trainer.steps, self.seconds):
                 row.update(self._check(folder))
             if "check_return" in row or int(share * LOG_ROWS) > int(before * LOG_ROWS):
@@ -150,8 +146,9 @@ class Session:
         if keep:
             recorded = plan.to_dict()
             policy.training = {key: recorded[key] for key in RECORDED_IN_POLICY}
-            policy.training.update(figures, steps=steps, pocketrl=pocketrl.__version__)
-            policy.training["masked"] = self.validator.stream.masks is not None
+            finite = {name: value for name, value in figures.items() if math.isfinite(value)}
+            policy.training.update(finite, steps=steps, pocketrl=pocketrl.__version__)
+            policy.training["masked"] = self.validator.env.masks is not None
             policy.save(folder.policy)
             self.best = policy
         return figures
@@ -204,16 +201,12 @@ class Session:
             )
 
 
-def _on_gpu(
-    plan: Plan, source: EnvFactory, interface: Interface
-) -> tuple[Any, dict[str, str], str]:
-    """Return the card, the trainers that suit this run there, and a sentence that says so."""
-    from pocketrl.training.gpu import card, sizing
+def _check_gpu(plan: Plan, factory: EnvFactory, interface: Interface) -> str:
+    """Refuse a run that no GPU here can take, and return a sentence that says what runs on it."""
+    from pocketrl.training.engines.gpu import detect, sizing
 
-    sizing.require_room(source, interface, plan.algo, plan.settings)
-    why = card.why_on_cpu(source, plan.algo)
-    trainers = card.FED_TRAINERS if why else card.RESIDENT_TRAINERS
-    return card.find_card(), trainers, card.describe(why)
+    sizing.require_room(factory, interface, plan.algo, plan.settings)
+    return detect.describe(why_on_cpu(factory, plan.algo))
 
 
 @contextmanager

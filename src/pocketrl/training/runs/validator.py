@@ -7,7 +7,7 @@ import numpy as np
 
 from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.evaluation.actors import Actor, greedy
+from pocketrl.evaluation.entrants import Entrant
 from pocketrl.evaluation.episodes import CHECK_SEEDS, copies_for, play_on
 from pocketrl.policy import Interface, Policy
 from pocketrl.training.runs.plan import Plan
@@ -25,16 +25,16 @@ class Validator:
     A run stops early at its plan's `until` or, without one, once it has won as its settings ask.
     """
 
-    def __init__(self, plan: Plan, source: EnvFactory, interface: Interface, stack: int) -> None:
+    def __init__(self, plan: Plan, factory: EnvFactory, interface: Interface, stack: int) -> None:
         self.plan, self.interface, settings = plan, interface, plan.settings
         self.episodes = settings.check_episodes
         self.first_seed = CHECK_SEEDS.start + int(np.random.default_rng(plan.seed).integers(2**28))
         self.aim = "until" if plan.until is not None else "won" if settings.stop_wins else ""
         self.target = self.aim if plan.until is None else plan.until
-        self.source = source.with_options({**settings.options, **settings.check_options})
-        self.stream = self.plain = self._open(self.source, stack)
-        plain = source.with_options(settings.options)
-        if self.aim == "won" and plain.options != self.source.options:
+        self.factory = factory.with_options({**settings.options, **settings.check_options})
+        self.env = self.plain = self._open(self.factory, stack)
+        plain = factory.with_options(settings.options)
+        if self.aim == "won" and plain.options != self.factory.options:
             self.plain = self._open(plain, stack)
         # What a checkpoint keeps.
         self.state: dict[str, Any] = {
@@ -44,8 +44,8 @@ class Validator:
             "confirmations": 0,
         }
 
-    def _open(self, source: EnvFactory, stack: int) -> BatchedEnv:
-        envs = source.open(copies_for(source, self.episodes), restart=False, seed=self.first_seed)
+    def _open(self, factory: EnvFactory, stack: int) -> BatchedEnv:
+        envs = factory.open(copies_for(factory, self.episodes), restart=False, seed=self.first_seed)
         return BatchedEnv(envs, self.interface, stack)
 
     def due(self, steps: int, seconds: float) -> bool:
@@ -69,8 +69,8 @@ class Validator:
             seed = self.first_seed + state["confirmations"] * CONFIRMATION * self.episodes
             reached = self._judge(policy, CONFIRMATION * self.episodes, seed, wary=True)[2]
         keep = reached or merit >= state["best"]  # of equals, the later has learned more
-        wait = cost * (COMPILED_RATIO if self.source.rules else OUTSIDE_RATIO)
-        if self.interface.inputs.kind == "image" and self.source.rules:
+        wait = cost * (COMPILED_RATIO if self.factory.rules else OUTSIDE_RATIO)
+        if self.interface.inputs.kind == "image" and self.factory.rules:
             wait = max(wait, cost / self.episodes * PIXEL_RATIO)
         next_step = max(steps + wait, steps * GROWTH if self.aim else 0)
         if self.plan.steps and self.aim:
@@ -91,21 +91,24 @@ class Validator:
         is bound to be lucky.
         """
         settings, until = self.plan.settings, self.plan.until
-        actor = Actor("policy", self.source, self.interface, lambda stream, rng: greedy(policy))
-        played = plain = play_on(self.stream, actor, episodes, seed)
+        entrant = Entrant.of("policy", policy, self.factory, self.interface)
+        played = plain = play_on(self.env, entrant, episodes, seed)
         figures, cost = {"check_return": played.mean}, float(played.columns["length"].sum())
         if "win_rate" in played.columns:
             figures["check_wins"] = float(played.columns["win_rate"].mean())
+        for metric in self.factory.rules.metrics if self.factory.rules else ():
+            if metric.label:
+                figures[f"check_{metric.name}"] = float(played.columns[metric.name].mean())
         if self.aim != "won":
             returns = played.columns["return"]
             error = float(np.std(returns - returns[0])) / math.sqrt(episodes) * wary
             return figures, played.mean, until is not None and played.mean - error >= until, cost
-        if self.plain is not self.stream:
-            plain = play_on(self.plain, actor, episodes, seed)
+        if self.plain is not self.env:
+            plain = play_on(self.plain, entrant, episodes, seed)
         wins = min(np.mean(each.columns.get("win_rate", 0)) for each in (played, plain))
         won = wins >= settings.stop_wins and plain.mean >= settings.stop_return
         return figures, (played.mean + plain.mean) / 2, bool(won), cost
 
     def close(self) -> None:
-        for stream in {self.stream, self.plain}:
-            stream.envs.close()
+        for env in {self.env, self.plain}:
+            env.envs.close()

@@ -32,6 +32,8 @@ class GpuBatch(Batch):
     So seeding, snapshots and rendering are `Batch`'s own.
     """
 
+    on_cpu = False
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.threads = 1
@@ -67,7 +69,7 @@ class GpuBatch(Batch):
             if array.size:
                 self._launch.arrays[name].copy_to_host(array)
 
-    def _run(self, first: int, last: int, command: int, *arguments: Any) -> int:
+    def _run(self, command: int) -> int:
         self._send()
         self._launch.arrays["actions"].copy_to_device(self.actions)
         self._launch(command)

@@ -1,0 +1,68 @@
+"""Compiles kernels with Numba, and keeps their machine code on disk."""
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.dispatcher import Dispatcher
+from numba.extending import register_jitable
+
+from pocketrl.base.kernel import kernel, unregistered
+from pocketrl.compiled.fingerprint import UNTRACKED, fingerprint
+
+# Without Numba's runtime, arrays carry no reference counts and allocating is a compile error.
+# NumPy's error model drops the zero check before each division.
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+@functools.cache
+def jit(function: Callable[..., Any]) -> Dispatcher:
+    """Return a kernel as a function that Python can call. It releases the GIL."""
+    # The name picks the cache file. One file for each edit means that none is missed, and that
+    # processes which compile different kernels at once cannot mix them up.
+    own = instantiate(function)
+    own.__qualname__ += "_checked" if numba.config.BOUNDSCHECK else ""
+    while unregistered:
+        register_jitable(**OPTIONS)(unregistered.pop())
+    dispatcher = numba.njit(nogil=True, **OPTIONS)(own)
+    if UNTRACKED not in own.__qualname__:
+        with suppress(RuntimeError):  # there is no folder that can be written to
+            dispatcher._cache = _Cache(own)
+    return dispatcher
+
+
+def instantiate(template: Callable[..., Any], **values: object) -> FunctionType:
+    """Return a copy of a kernel in which the globals that `values` name have those values."""
+    assert isinstance(template, FunctionType)
+    namespace = {**template.__globals__, **values}
+    own = FunctionType(
+        template.__code__, namespace, None, template.__defaults__, template.__closure__
+    )
+    # Compiled functions are linked by name, so each copy needs a name of its own.
+    own.__qualname__ = f"{own.__name__}_{fingerprint(kernel(own))}"
+    return own
+
+
+class _Cache(FunctionCache):
+    """Numba's disk cache, whose faults cost a compilation and nothing more.
+
+    It also goes without Numba's import of every library function that it can compile, which is
+    half of a warm start. Finished code needs that only for Numba's runtime, which kernels do not
+    use, and the compiler repeats it on a miss.
+    """
+
+    def load_overload(self, signature: object, context: object) -> object:
+        try:
+            return self._load_overload(signature, context)
+        except Exception:  # a damaged file can raise nearly anything while it is read
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: object, result: object) -> None:
+        with suppress(OSError):  # the disk is full, or the folder has become read-only
+            self._save_overload(signature, result)

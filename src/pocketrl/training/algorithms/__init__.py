@@ -1,0 +1,53 @@
+"""One file of pure functions for each algorithm, and the layers that its settings come from.
+
+From weakest to strongest, those are: the defaults in its file, `defaults.toml` for the kind of
+environment, the world's own `settings`, and the user's.
+"""
+
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+from pocketrl.base.errors import unknown
+from pocketrl.envs.factory import EnvFactory
+from pocketrl.training.algorithms import a2c, distill, dqn, es, ppo
+from pocketrl.training.settings import Settings, check, checked
+
+SETTINGS: dict[str, type[Settings]] = {
+    "ppo": ppo.PPOSettings,
+    "a2c": a2c.A2CSettings,
+    "dqn": dqn.DQNSettings,
+    "es": es.ESSettings,
+    "distill": distill.DistillSettings,
+}
+
+
+def choose_settings(
+    factory: EnvFactory, algo: str | None, changes: Mapping[str, Any]
+) -> tuple[str, Settings]:
+    """Return the algorithm and its settings for a world, with the user's `changes`."""
+    pixels = factory.interface.inputs.kind == "image"
+    defaults = tomllib.loads((files("pocketrl.training") / "defaults.toml").read_text("utf-8"))
+    layers = [defaults["compiled"]] if factory.compiled else []
+    layers += [defaults["pixels"]] if pixels else []
+    for table in factory.rules.settings if factory.rules else ():
+        layers.append(table.get("pixels", {}) if pixels else table)
+    algo = algo or next((each["algo"] for each in reversed(layers) if "algo" in each), "ppo")
+    if algo not in SETTINGS:
+        raise unknown("algorithm", algo, SETTINGS)
+    values: dict[str, Any] = {"network_options": {}}
+    for layer in layers:
+        values.update({**layer.get("all", {}), **layer.get(algo, {})})
+        values["network_options"].update(layer.get("network", {}))
+    return algo, build_settings(algo, {**values, **changes})
+
+
+def build_settings(algo: str, values: Mapping[str, Any]) -> Settings:
+    """Check `values`. Any that `network_options` holds may also be given by its own name."""
+    values = dict(values)
+    declared = check("network_options", values.get("network_options", {}), {})
+    values["network_options"] = {
+        name: check(name, values.pop(name, default), default) for name, default in declared.items()
+    }
+    return checked(SETTINGS[algo], algo, values)

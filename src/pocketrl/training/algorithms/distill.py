@@ -1,0 +1,60 @@
+"""DAgger (Ross et al., 2011): a pupil plays, and learns what its teacher would have done."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pocketrl.base.arrays import Array, Namespace
+from pocketrl.base.errors import PocketError
+from pocketrl.base.kernel import kernel
+from pocketrl.learning.losses import POLICY, Coefficients, Loss, PolicyTerms
+from pocketrl.policy import Policy
+from pocketrl.training.settings import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistillSettings(Settings):
+    horizon: int = setting(16, 1, 100_000)  # steps of every copy between rounds of updates
+    updates: int = setting(16, 1, 100_000)
+    batch: int = setting(64, 1, 2**20)
+    replay: int = setting(30_000, 1)
+    lead: int = setting(20_000)  # steps over which the teacher hands the controls to the pupil
+
+
+def start(teacher: Policy) -> Loss:
+    """Return the loss to minimise."""
+    if teacher.interface.inputs.kind == "image" or teacher.stack > 1:
+        raise PocketError(
+            "The teacher must see a world's features, one frame at a time, but this one was "
+            f"trained for {teacher.interface} with stack={teacher.stack}."
+        )
+    return LOSS
+
+
+def act(
+    settings: DistillSettings, steps: int, uniform: np.ndarray, taught: np.ndarray, own: np.ndarray
+) -> np.ndarray:
+    """Return each copy's action: at first the teacher's, and ever more often the pupil's."""
+    return np.where(uniform * settings.lead >= steps, taught, own)
+
+
+@kernel
+def loss(
+    xp: Namespace,
+    log_prob: Array,
+    entropy: Array,
+    old_log_prob: Array,
+    advantage: Array,
+    coefficients: Coefficients,
+) -> PolicyTerms:
+    """The cross-entropy of the given action. A bonus for entropy keeps the others in play."""
+    one = 0 * entropy + 1
+    return (
+        -log_prob - coefficients.entropy * entropy,
+        -one,
+        -coefficients.entropy * one,
+        (-log_prob,),
+    )
+
+
+LOSS = Loss(POLICY, loss, ("policy_loss",))

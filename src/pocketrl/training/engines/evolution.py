@@ -1,0 +1,71 @@
+"""The loop of evolution strategies: each member of a population plays one episode."""
+
+from functools import partial
+
+import numpy as np
+
+from pocketrl.base.arrays import aligned_zeros
+from pocketrl.envs.compiled_player import CompiledPlayer
+from pocketrl.envs.players import HostPlayer, Player
+from pocketrl.evaluation.episodes import step_cap
+from pocketrl.policy import Policy
+from pocketrl.policy.flat import FlatLayout
+from pocketrl.training.algorithms import es
+from pocketrl.training.engines.compiled import CompiledEngine
+from pocketrl.training.engines.trainer import Arrays, Task, Trainer, named, unnamed
+
+
+class EvolutionTrainer(Trainer):
+    restart = False
+
+    def __init__(self, task: Task) -> None:
+        assert isinstance(task.settings, es.ESSettings)
+        self.settings = task.settings
+        super().__init__(task)
+        self.layout = FlatLayout(self.network)
+        self.state = es.start(self.layout, self.first_weights, self.env.count)
+        self._members = aligned_zeros((self.env.count, self.layout.size))
+        self._player: Player | None = None
+
+    def begin(self) -> None:
+        self.env.reset(self.new_seeds(self.env.count))
+        self.scaling.update(self.env.observations)
+
+    def iterate(self, progress: float) -> dict[str, float]:
+        env, steps = self.env, self.steps
+        noise = self.rng.standard_normal((env.count // 2, self.layout.size), np.float32)
+        es.act(self.settings, self.state, noise, self._members)
+        env.reset(self.new_seeds(env.count, group=2))
+        self._player = self._player or self._open_player()
+        seen: list[np.ndarray] = []
+        watch = seen.append if self.scaling.is_measured else None
+        played = self._player.play(step_cap(self.task.factory), watch)
+        env.steps = steps + int(played.lengths.sum())
+        self.recent.extend(played.returns.tolist())
+        if seen:
+            self.scaling.update(np.concatenate(seen))
+        self.state, figures = es.update(self.settings, self.state, noise, played.returns, progress)
+        return figures
+
+    def _open_player(self) -> Player:
+        if self.task.worlds_on_gpu:
+            from pocketrl.training.engines.gpu.player import DevicePlayer
+
+            return DevicePlayer(self.env, self.layout, self._members, self.scaling)
+        if self.batch and isinstance(self.engine, CompiledEngine):
+            make_actor = partial(self.engine.population, self.layout, self._members)
+            return CompiledPlayer(self.env, self.batch, make_actor)
+        return HostPlayer(self.env, partial(self.engine.population, self.layout, self._members))
+
+    def policy(self) -> Policy:
+        weights = self.layout.unpack(self.state.flat, self.scaling.weights)
+        spread = np.log(self.settings.noise)  # only for callers who ask this policy to sample
+        log_stds = self.task.interface.actions.distribution.log_stds
+        return self.make_policy(weights, np.full(log_stds, spread))
+
+    def arrays(self) -> Arrays:
+        return named("centre", self.state)
+
+    def load_arrays(self, arrays: Arrays) -> bool:
+        self.state = unnamed("centre", arrays)
+        return True

@@ -1,1 +1,0 @@
-"""Training on an NVIDIA card. Nothing imports this package until a GPU is asked for."""
