@@ -5,14 +5,12 @@ import functools
 import gymnasium
 import numpy as np
 import pytest
-from pocketrl.training.actor_critic import ActorCritic
-from pocketrl.training.engines.gpu.actor_critic import ResidentActorCritic
 
 from pocketrl.worlds.gpu import compiler
 from tests.gpu import stand_in
 from tests.gpu.driver import DRIVER
 from tests.gpu.levels import COPIES, FULL_SWEEP, VIEWS, assert_identical, make
-from tests.gpu.test_guided import begun, stepper
+from tests.gpu.test_guided import DEVICES, assert_same, begun, best_rollouts
 
 
 @pytest.fixture(autouse=True)
@@ -31,17 +29,13 @@ def test_a_kernel_assembles_and_plays_as_the_cpu_does_and_again_from_its_cache(n
 
 
 def test_a_rollout_steps_jaxs_buffers_on_jaxs_stream():
-    values = {"envs": COPIES, "bonus": 0.5}
-    host, resident = (
-        begun(kind, "eyecopter", **values) for kind in (ActorCritic, ResidentActorCritic)
-    )
-    step = stepper(resident)
+    values = {"envs": COPIES, "bonus": 0.5, "horizon": 50}
+    both = [
+        begun("eyecopter", options={"time_limit": 30}, **values, device=each) for each in DEVICES
+    ]
     DRIVER.streams.clear()
-    for actions in np.random.default_rng(0).integers(host.stream.action_count, size=(50, COPIES)):
-        np.testing.assert_allclose(step(actions).rewards, host.advance(actions).rewards, atol=1e-5)
-    np.testing.assert_equal(resident.save()[1]["world"], host.save()[1]["world"])
 
-    resident.iterate(0.0)
+    assert_same(*best_rollouts(both), atol=1e-5)
 
-    launches = 2 * (50 + resident.settings.horizon)  # a step, and its cells
-    assert DRIVER.streams == [stand_in.STREAM] * launches
+    np.testing.assert_equal(*(trainer.save()[1]["world"] for trainer in both))
+    assert DRIVER.streams == [stand_in.STREAM] * 2 * 50  # each step, and its cells

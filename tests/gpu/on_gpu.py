@@ -16,7 +16,7 @@ import numba
 import numpy as np
 
 import pocketrl.worlds.gpu
-from pocketrl.worlds.compiler import jit
+from pocketrl.compiled.cache import jit
 from pocketrl.worlds.gpu import compiler, launcher
 
 cuda = numba.cuda

@@ -84,12 +84,12 @@ class Retargeted:
     def drive(self, batch):
         """Make `batch` run this code in place of the CPU's own."""
 
-        def run(first, last, command, *_):
+        def run(command):
             arrays, words = launcher.host_arrays(batch), [command]
             for array in arrays.values():  # as Numba passes an array
                 words += [0, 0, array.size, array.itemsize, array.ctypes.data]
                 words += [*array.shape, *array.strides]
-            self.run(words, first, last)
+            self.run(words, 0, batch.count)
             return int(batch.out.flags[2].sum())
 
         batch.threads, batch._run = 1, run

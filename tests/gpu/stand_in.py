@@ -5,8 +5,9 @@ from functools import partial
 import jax
 import numpy as np
 
-from pocketrl.training.engines.gpu import resident
+from pocketrl.training.engines.gpu import copies, detect
 from pocketrl.worlds import loop
+from pocketrl.worlds.compiler import runner
 from pocketrl.worlds.vector import WorldVectorEnv
 
 STREAM = 0x5EA
@@ -14,9 +15,9 @@ INPUTS = ("plans", "copies", "states", "levels", "actions", "backdrop")
 
 
 def install(replace=setattr, *, launcher=True):
-    replace(card, "find_gpu", lambda: jax.devices("cpu")[0])
-    replace(card, "gpu_bytes", lambda: 80 * 10**9)
-    replace(resident, "stream_of", lambda context: STREAM)
+    replace(detect, "find_gpu", lambda: jax.devices("cpu")[0])
+    replace(detect, "gpu_bytes", lambda: 80 * 10**9)
+    replace(copies, "stream_of", lambda context: STREAM)
     if launcher:
         replace(WorldVectorEnv, "launcher", _cpu_launcher)
 
@@ -25,14 +26,15 @@ def _cpu_launcher(envs, lent):
     batch = envs.batch
     own = {**dict(zip(INPUTS, batch.arguments, strict=False)), **batch.out._asdict()}
     own["short_rewards"] = np.zeros(batch.count, np.float32)
-    run = batch._run
+    pixels = batch.interface.inputs.kind == "image"
 
     def launch(command=loop.STEP, stream=0, **buffers):
         arrays = dict(own)
         for name, buffer in buffers.items():
             arrays[name] = np.ndarray(own[name].shape, own[name].dtype, np.asarray(buffer))
         outputs = tuple(arrays[name] for name in loop.Outputs._fields)
-        run(0, batch.count, command, *(arrays[name] for name in INPUTS), outputs)
+        arguments = *(arrays[name] for name in INPUTS), outputs
+        runner(batch.world, "run", arguments, pixels=pixels)(0, batch.count, command)
         arrays["short_rewards"][:] = arrays["rewards"]
 
     launch.cells = partial(launch, loop.CELLS)

@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from pocketrl.training.engines.gpu.fed import CardFrames
 
 import pocketrl
 from tests.toys import Shortest
@@ -29,21 +28,6 @@ def assert_same_learning(one, other):
             np.testing.assert_allclose(theirs[name], ours[name], atol=1e-3, err_msg=name)
 
 
-@pytest.mark.parametrize("most_waiting", [0, 2**26])
-def test_frames_on_the_card_act_as_an_array_does(monkeypatch, most_waiting):
-    monkeypatch.setattr(CardFrames, "MOST_WAITING", most_waiting)
-    rng, plain = np.random.default_rng(0), np.zeros((12, 3), np.uint8)
-    frames, reused = CardFrames(plain.copy()), np.zeros((5, 3), np.uint8)
-    for writes in (0, 1, 4, 9):
-        for _ in range(writes):
-            where, reused[:] = rng.permutation(12)[:5], rng.integers(256, size=(5, 3))
-            plain[where] = frames[where] = reused
-        where = rng.integers(12, size=(7, 2))
-        taken = frames.take(where, axis=0)
-        assert isinstance(taken, jax.Array) and (taken == plain[where]).all()
-    np.testing.assert_equal(np.asarray(frames), plain)
-
-
 @pytest.mark.parametrize(
     "world, algo, settings",
     [
@@ -53,7 +37,8 @@ def test_frames_on_the_card_act_as_an_array_does(monkeypatch, most_waiting):
     ],
 )
 def test_an_outside_environment_teaches_as_on_the_cpu(train, monkeypatch, world, algo, settings):
-    monkeypatch.setattr("pocketrl.training.engines.gpu.es.JAX_MULTIPLICATIONS", 0)
+    monkeypatch.setattr("pocketrl.training.engines.jax.network.JAX_MULTIPLICATIONS", 0)
+    monkeypatch.setattr("pocketrl.training.engines.trainer.can_compile", lambda network: False)
     cpu, gpu = (train(world, algo, 400, settings={**settings, "device": d}) for d in ("cpu", "gpu"))
     assert f"stepped on the CPU, as {world.__name__} has no GPU kernel" in gpu.where
     assert_same_learning(cpu, gpu)

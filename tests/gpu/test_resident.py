@@ -4,19 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from pocketrl.training.dqn import DQN
-from pocketrl.training.engines.gpu.dqn import ResidentDQN
-from pocketrl.training.engines.gpu.replay import TracedReplay
-from pocketrl.training.trainer import Task
 
 import pocketrl
 from pocketrl import PocketError
-from pocketrl.envs.factory import EnvFactory
+from pocketrl.policy.acting import Behaviour
 from pocketrl.policy.layers import Conv
-from pocketrl.training.algorithms import build_settings
 from pocketrl.training.engines.gpu.convolution import NativeConv
+from tests.envs.test_collectors import assert_same
 from tests.gpu.levels import FULL_SWEEP
 from tests.gpu.stay_or_cash import CASH, LOSE, NAME, STAY
+from tests.training.trainers import begun, set_linear
 
 pytestmark = pytest.mark.usefixtures("any_card")
 GPU = {"device": "gpu"}
@@ -43,7 +40,7 @@ def test_ppo_solves_cartpole(tmp_path):
 
 def test_pixels_train_into_a_policy_that_numpy_runs(train):
     settings = {**GPU, "stack": 2, "check_episodes": 2, "report_episodes": 2}
-    settings |= {"envs": 32, "learning_rate": 0.003, "entropy": 0.05}
+    settings |= {"envs": 32, "learning_rate": 0.003, "entropy": 0.2}
     options = {"obs_type": "grayscale", "obs_size": 16}
     run = train("corridor", steps=6000, settings=settings, options=options)
 
@@ -63,33 +60,28 @@ def test_a_native_convolution_equals_the_matrix_product(kernel, stride):
     np.testing.assert_allclose(native, Conv(5, kernel, stride)(np, weights, x), atol=1e-4)
 
 
-def test_steps_stacks_pay_and_replay_equal_those_of_the_cpu():
-    source = EnvFactory(NAME, {"noise": 1.0, "time_limit": 5})
-    values = {"envs": 5, "stack": 3, "replay": 100, "free_losses": True, "reward_power": 0.5}
-    task = Task(source, source.interface, build_settings("dqn", values), seed=0)
-    host, resident = DQN(task), ResidentDQN(task)
-    host.begin()
-    resident.begin()
+def test_rollouts_and_the_replay_equal_those_of_the_cpu():
+    values = {"envs": 25, "stack": 3, "replay": 500, "free_losses": True, "reward_power": 0.5}
+    values |= {"hidden": [], "normalize": False, "horizon": 30}
+    both = [
+        begun(NAME, "dqn", {"noise": 1.0, "time_limit": 5}, **values, device=device)
+        for device in ("cpu", "gpu")
+    ]
+    for _ in range(2):
+        rollouts = []
+        for trainer in both:
+            table = np.random.default_rng(0).standard_normal((3, trainer.env.action_count))
+            set_linear(trainer, table, np.arange(trainer.env.action_count) == STAY)
+            rollouts.append(trainer.collect(Behaviour()))
+            rollouts[-1].log_probs[:] = 0
+            trainer.replay.add(rollouts[-1])
+        assert_same(*rollouts, atol=1e-5)
 
-    @jax.jit
-    def step(live, ring, actions):
-        live, moved, _ = resident.move(live, actions)
-        return live, TracedReplay(resident.replay, ring).record(actions, moved, live)
-
-    for actions in np.random.default_rng(0).choice([STAY] * 8 + [CASH, LOSE], (60, 5)):
-        host.replay.add(actions, host.advance(actions))
-        resident.live, resident.replay.ring = step(resident.live, resident.replay.ring, actions)
-
-    ours, theirs = host.save()[1], resident.save()[1]
-    assert theirs.pop("written") >= ours.pop("written") and ours.keys() == theirs.keys()
+    ours, theirs = (trainer.save()[1] for trainer in both)
+    assert ours.keys() == theirs.keys()
     for name, array in ours.items():
         np.testing.assert_allclose(theirs[name], array, rtol=1e-6, err_msg=name)
         assert theirs[name].dtype == array.dtype, name
-    drawn, _ = resident.replay.draw(resident.rng, 2000, prioritised=False)
-    assert set(drawn.tolist()) == set(np.flatnonzero(host.replay.slots.priorities))
-    batch = resident.replay.transitions(drawn)
-    for name, array in host.replay.transitions(np.asarray(drawn)).items():
-        np.testing.assert_allclose(batch[name], array, rtol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("algo", ["dqn", "ppo"] if FULL_SWEEP else ["dqn"])

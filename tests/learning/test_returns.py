@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pocketrl.learning.returns import advantages, running_returns
+from pocketrl.learning.returns import estimate_advantages, square_running_returns
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)
@@ -15,10 +15,11 @@ def test_advantages_equal_the_sum_that_defines_them(seed, steps, lam):
     expected = [
         sum(np.prod(lam * discount[t:k]) * errors[k] for k in range(t, steps)) for t in range(steps)
     ]
-    np.testing.assert_allclose(advantages(reward, value[:-1], value[-1], discount, lam), expected)
+    estimate_advantages(reward, value, discount, lam, advantages := np.zeros_like(reward))
+    np.testing.assert_allclose(advantages, expected)
 
 
 def test_running_returns_restart_with_each_episode():
     discount = np.array([[0.5], [0.0], [0.5]])
-    returns, so_far = running_returns(np.ones((3, 1)), discount, np.array([2.0]))
-    assert returns.ravel().tolist() == [3, 2.5, 1] and so_far == 0.5
+    squares = square_running_returns(np.ones((3, 1)), discount, so_far := np.array([2.0]))
+    assert squares == 3**2 + 2.5**2 + 1 and so_far == 0.5

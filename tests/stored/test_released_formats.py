@@ -19,6 +19,7 @@ from pocketrl.cli import app
 from pocketrl.cloud.database import Database
 from pocketrl.device import Agent, Sensor
 from pocketrl.device.link import Client
+from tests.training.lock import WORLD
 
 
 @pytest.fixture
@@ -79,6 +80,28 @@ def test_a_run_is_reported_and_resumes(v1):
     told = []
     resume(v1 / "run", steps=6400, callback=told.append)
     assert [told[0].steps, told[-1].steps] == [6016 + 64, 6400]
+
+
+@pytest.mark.parametrize(
+    "name, world, steps, kept",
+    [
+        ("dqn", "cartpole", 700, "online.count"),
+        ("priced", "dew-25", 6000, "centre.count"),
+        ("route", WORLD, 57_000, "actor.count"),
+        ("pupil", WORLD, 400, "pupil.count"),
+    ],
+)
+def test_each_trainers_checkpoint_resumes(v1, name, world, steps, kept):
+    with np.load(v1 / name / "checkpoint.npz") as arrays:
+        before = dict(arrays)
+    pocketrl.train(world, out=v1 / name, resume=True)  # whose budget is spent
+    with np.load(v1 / name / "checkpoint.npz") as arrays:
+        for key in before.keys() - {"header", "best", "packed_frames"}:
+            np.testing.assert_equal(arrays[key], before[key], err_msg=key)
+
+    assert pocketrl.train(world, out=v1 / name, resume=True, steps=steps).steps >= steps
+    with np.load(v1 / name / "checkpoint.npz") as arrays:
+        assert arrays[kept] > before[kept] > 0
 
 
 def test_an_agent_carries_on(v1):

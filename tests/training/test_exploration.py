@@ -1,26 +1,29 @@
 """The search, starts along its route, the bonus and distillation."""
 
+import itertools
 import zlib
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
 
 import pocketrl
 from pocketrl import PocketError
-from pocketrl.base.archive import write_archive
-from pocketrl.envs.batched import BatchedEnv, random_actions
+from pocketrl.envs.batched import BatchedEnv
+from pocketrl.envs.compiled_collector import CompiledCollector
 from pocketrl.envs.factory import EnvFactory
+from pocketrl.envs.rollout import CUT, RUNNING, WON
+from pocketrl.policy.acting import Behaviour
+from pocketrl.training.algorithms import choose_settings
 from pocketrl.training.explore.backward import SPARE_STEPS, BackwardStarts
-from pocketrl.training.explore.bonus import CountBonus
-from pocketrl.training.explore.curriculum import Curriculum
 from pocketrl.training.explore.search import Search
 from pocketrl.training.runs.folder import Folder
-from pocketrl.training.settings import PPOSettings, choose_settings
 from pocketrl.worlds.arcade import WORLDS
 from tests.toys import Echo
 from tests.training.lock import CODE, DIGITS, WORLD, Lock
 from tests.training.test_runs import Killed, final_state, kill_after
+from tests.training.trainers import Scripted, begun
 
 QUICK = {"envs": 32, "hidden": 32, "stop_wins": 1, "stop_return": 1, "check_episodes": 2}
 SEARCH = {**QUICK, "search": 200_000, "free_losses": True}
@@ -63,52 +66,81 @@ def test_a_full_archive_takes_no_new_cells(monkeypatch):
     assert len(search.places) == len(search.snapshots) == 1
 
 
+def following(env, route, choose, horizon):
+    """Return starts along a route, and a function that collects a rollout of `choose`."""
+    starts = BackwardStarts(route, env.count, np.random.default_rng(0), 10**9)
+    starts.begin(env)
+    collector = CompiledCollector(env, env.envs.batch, partial(Scripted, choose), horizon, False)
+    collector.take_up(starts.states)
+    keys = itertools.count()
+
+    def collect():
+        starts.prepare()
+        collector.collect(Behaviour(), next(keys))
+        starts.review(collector.rollout)
+        return collector.rollout
+
+    return starts, collect
+
+
 @pytest.mark.parametrize("skilled", [True, False])
 def test_starts_move_back_only_with_success(skilled):
-    source, stream = opened(WORLD, 64, stack=2)
-    starts = BackwardStarts(stream, found(source, stream), np.random.default_rng(0), 10**9)
-    starts.begin()
-    first = starts.front
-    for _ in range(100):
-        before, now = stream.observations[..., 0].astype(int).T
+    def choose(observations):
+        before, now = observations[..., 0].astype(int).T
         assert (before == np.maximum(now - 1, 0)).all()  # restored stacks hold the route's past
-        starts.follow(stream.step((CODE[now] + (not skilled)) % 3))
+        return (CODE[now] + (not skilled)) % 3
+
+    source, env = opened(WORLD, 64, stack=2)
+    starts, collect = following(env, found(source, env), choose, 4)
+    first = starts.front
+    for _ in range(30):
+        collect()
     assert first > 0 and starts.front == (0 if skilled else first)
+    generators = env.envs.batch.copies["rngs"]["key"][:, 0]
+    assert len(set(generators)) == 64  # though many began at the same step
 
 
-def test_dawdling_is_cut_off_and_not_ended():
-    source, stream = opened("platformer-3", 8, frameskip=4)
-    route = found(source, stream, 40)
-    starts = BackwardStarts(
-        stream,
-        route._replace(snapshots=route.snapshots[[0] * len(route.actions)]),
-        np.random.default_rng(0),
-        10**9,
-    )
-    starts.begin()
-    due = 2 * (len(route.actions) - starts.starts.max()) + SPARE_STEPS
-    steps = [starts.follow(stream.step(np.zeros(8, int))) for _ in range(due)]
-    assert not any(step.ended for step in steps[:-1])
-    assert not steps[-1].ended.terminated.any()
+def test_a_great_many_failures_do_not_add_up_to_a_pass():
+    def choose(observations):  # one copy in 20 knows the code
+        return (CODE[observations[:, 0].astype(int)] + (np.arange(4096) % 20 > 0)) % 3
+
+    source, env = opened(WORLD, 4096)
+    starts, collect = following(env, found(source, env), choose, 30)
+    first = starts.front
+    assert (collect().outcomes == WON).sum() > 100 and starts.front == first
+
+
+def test_dawdling_is_cut_off_and_shows_where_it_stood():
+    source, env = opened("platformer-3", 8, frameskip=4)
+    route = found(source, env, 40)
+    route = route._replace(snapshots=route.snapshots[[0] * len(route.actions)])
+    starts, collect = following(env, route, lambda seen: 0, 1)
+    first = starts.states.starts.copy()
+    due = 2 * (len(route.actions) - first.max()) + SPARE_STEPS
+    assert not any(collect().outcomes.any() for _ in range(due - 1))
+    rollout = collect()
+
+    np.testing.assert_equal(rollout.outcomes[0], np.where(first == first.max(), CUT, RUNNING))
+    stood = rollout.observations[1, first.argmin()]  # every copy began at one place
+    np.testing.assert_equal(rollout.last_observations[0, first.argmax()], stood)
 
 
 def test_the_bonus_falls_with_the_root_of_visits():
-    _, stream = opened(WORLD, 16)
-    bonus, visits, rng = CountBonus(stream, 0.5), Counter(), np.random.default_rng(0)
-    bonus.cells.ranges = np.array([[0], [DIGITS]], np.float32)  # so that the grid holds still
-    for _ in range(30):
-        step = stream.step(random_actions(stream, rng))
-        places = stream.observations[:, 0].tolist()
+    trainer = begun(WORLD, envs=16, horizon=30, bonus=0.5, free_losses=True)
+    trainer.curriculum.bonus.grid.ranges = np.float32([[0], [DIGITS]])  # so that it holds still
+    rollout, visits = trainer.collect(Behaviour(sample=True)), Counter()
+    for places, rewards in zip(
+        rollout.observations[1:, :, 0].tolist(), rollout.rewards, strict=True
+    ):
         visits.update(places)
         wanted = [0.5 / visits[place] ** 0.5 if place else 0 for place in places]
-        np.testing.assert_allclose(bonus(step), wanted)
+        np.testing.assert_allclose(rewards, wanted)
 
 
 def test_shaping_leaves_the_logged_returns_alone():
-    source, stream = opened(WORLD, 2)
-    curriculum = Curriculum(source, stream, PPOSettings(free_losses=True), np.random.default_rng(0))
-    step = curriculum.shape(stream.step((CODE[0] + np.arange(2)) % 3))
-    assert step.rewards.tolist() == [0, 0] and step.ended.returns.tolist() == [-1]
+    trainer = begun(WORLD, envs=8, horizon=4, free_losses=True)
+    assert not trainer.collect(Behaviour(sample=True)).rewards.any()
+    assert set(trainer.recent) == {-1}
 
 
 @pytest.mark.parametrize(
@@ -187,19 +219,9 @@ def test_a_killed_distillation_resumes_bit_for_bit(distil, tmp_path):
     np.testing.assert_equal(final_state(resumed.folder), final_state(whole.folder))
 
 
-def test_a_distillation_packs_its_frames_and_still_reads_them_unpacked(distil, tmp_path):
-    settings = PUPIL | {"stop_wins": 0, "checks": 1}
-    whole = distil("whole", 2000, settings)
-    folder = Folder(distil("old", 2000, settings, callback=lambda progress: False).folder)
-    header, arrays = folder.read_checkpoint()
-    packed = arrays.pop("packed_frames")
-    frames = np.frombuffer(zlib.decompress(packed), np.uint8).reshape(-1, 20, 20)
-    assert packed.size < frames.size / 10
-    write_archive(folder.checkpoint, header | {"version": 1}, arrays | {"replay.frames": frames})
-
-    resumed = pocketrl.train(WORLD, out=folder.path, resume=True)
-
-    np.testing.assert_equal(final_state(resumed.folder), final_state(whole.folder))
+def test_a_distillation_packs_its_frames(distil):
+    _, arrays = Folder(distil("pupil", 2000).folder).read_checkpoint()
+    assert arrays["packed_frames"].size < len(zlib.decompress(arrays["packed_frames"])) / 10
 
 
 def test_what_needs_snapshots_refuses_an_outside_environment(train):

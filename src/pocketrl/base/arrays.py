@@ -7,13 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 if TYPE_CHECKING:
-    import jax
     from numpy.typing import DTypeLike
 
-    Array: TypeAlias = np.ndarray | jax.Array
-else:
-    Array = np.ndarray  # a device has no JAX to import
-
+Array: TypeAlias = np.ndarray  # marks one that may be JAX's instead, which has the same interface
 Namespace: TypeAlias = ModuleType  # `numpy`, `jax.numpy` or `compiled.lanes`, passed as `xp`
 Record: TypeAlias = Any  # one element of a structured array, or a named tuple of arrays
 

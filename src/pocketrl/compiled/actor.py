@@ -67,7 +67,7 @@ class CompiledActor:
         """Return the actor that takes a policy's best actions."""
         layout = FlatLayout(policy.network)
         first = policy.weights[0] if isinstance(policy.layers[0], Standardize) else None
-        scaling = np.array([first["mean"], first["scale"]] if first else [[], []], np.float32)
+        scaling = np.array((first["mean"], first["scale"]) if first else ((), ()), np.float32)
         weights = np.asarray(layout.pack(np, policy.weights))
         return cls(layout, scaling, weights, policy.interface.actions, decisions, threads)
 
@@ -79,7 +79,7 @@ class CompiledActor:
 
 
 def choice_edges(actions: Actions, outputs: int) -> np.ndarray:
-    """Return the output at which each choice begins, and where the last ends; a Gaussian's is [0]."""
+    """Return the output at which each choice begins, and where the last ends: [0] if none."""
     groups = actions.distribution.groups(np.zeros(outputs))
     return np.cumsum([0, *map(len, groups)])
 
@@ -149,9 +149,9 @@ def _choose(
             for action in range(edges[choice], edges[choice + 1]):
                 odds = np.float32(unmasked or masks[row, action] != 0)
                 if odds and not explores:
-                    odds = math.exp(scores[start + action * step] - top)
+                    odds = np.exp(scores[start + action * step] - top)
                 scores[start + action * step] = odds
-                total += odds
+                total += float(odds)
             left = total * uniform_at(behaviour.key, draws + 1 + choice)
             for action in range(edges[choice], edges[choice + 1]):
                 left -= scores[start + action * step]

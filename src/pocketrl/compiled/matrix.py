@@ -128,6 +128,8 @@ def transpose(typing: Any, array: Any, source: Any, down: Any, target: Any, acro
     """Copy a square of `WIDTH` rows, `down` apart, into columns whose rows are `across` apart."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _, source_at, down_by, target_at, across_by = arguments
+
         def row(start: Any, step: Any, k: int) -> Any:
             index = builder.add(start, builder.mul(step, _WORD(k)))
             return vector_at(context, builder, array, arguments[0], index)
@@ -137,11 +139,11 @@ def transpose(typing: Any, array: Any, source: Any, down: Any, target: Any, acro
             INTS([start + lane // 2 + lane % 2 * WIDTH for lane in range(WIDTH)])
             for start in (0, half)
         )
-        rows = [builder.load(row(*arguments[1:3], k), align=4) for k in range(WIDTH)]
+        rows = [builder.load(row(source_at, down_by, k), align=4) for k in range(WIDTH)]
         for _ in range(WIDTH.bit_length() - 1):  # each shuffle turns an element's index by one bit
             pairs = zip(rows[:half], rows[half:], strict=True)
             rows = [builder.shuffle_vector(x, y, side) for x, y in pairs for side in (low, high)]
         for k, value in enumerate(rows):
-            builder.store(value, row(*arguments[3:5], k), align=4)
+            builder.store(value, row(target_at, across_by, k), align=4)
 
     return types.void(array, *[types.int64] * 4), generate

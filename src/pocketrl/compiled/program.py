@@ -6,6 +6,7 @@ each of its items.
 """
 
 import math
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ def compile_network(
     With one item, the items of a set can go through as samples of their own.
     """
     network, tile = layout.network, TILE if items == 1 else WIDTH
-    plan, size = np.zeros(1, PLAN).view(np.recarray), 0
+    plan, size = SimpleNamespace(), 0
 
     def reserve(rows: int, width: int) -> int:
         nonlocal size
@@ -86,7 +87,8 @@ def compile_network(
     plan.staged = reserve(raw + WIDTH, WIDTH)
     plan.turned = source = reserve(raw, items * tile)
     plan.input = source = reserve(width, items * tile) if len(columns) else source
-    start, operations, widest = source, [], 0
+    start, widest = source, 0
+    operations: list[tuple[float, ...]] = []
 
     def add(kind: int, units: int, *, items_after: int, **fields: float) -> None:
         nonlocal source, width, items, widest
@@ -121,7 +123,7 @@ def compile_network(
     plan.scratch = reserve(1, math.ceil(widest / WIDTH))
     plan.gradients, plan.size = size, 2 * size
     return Program(
-        np.asarray(plan).view(PLAN),
+        np.array([tuple(getattr(plan, name) for name in PLAN.names or ())], PLAN),
         np.array(operations, OPERATION),
         columns,
         scaling,

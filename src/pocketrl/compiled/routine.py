@@ -66,7 +66,7 @@ class Routine:
         self._arguments = (*self._arguments[:-1], arrays)
         for word, array in zip(self._data_words[-len(arrays) :], arrays, strict=True):
             if array.size:  # this way to an address is the quickest
-                self._words[word] = ctypes.addressof(ctypes.c_char.from_buffer(array))
+                self._words[word] = ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
 def _plain(value: object) -> Any:

@@ -80,12 +80,14 @@ class BatchedEnv:
         assert self.snapshots
         self.adopt(*self.snapshots.restore(snapshots))
 
-    def verify(self, observations: np.ndarray, masks: np.ndarray) -> None:
+    def verify(self, observations: np.ndarray, last: np.ndarray, masks: np.ndarray) -> None:
         """Name what is wrong with what a compiled loop stopped at, as `step` would have."""
         self._frames(observations)
+        if len(last):
+            self._frames(last.reshape(observations.shape))
         self._check_returns()
         self._legal({"action_mask": masks} if masks.size else {}, self.over)
-        raise self._fault("an observation with NaN or infinity, as an episode ended", self.over)
+        raise AssertionError("The loop stopped for no cause.")
 
     def _check_returns(self) -> None:
         if not np.isfinite(self.returns.sum()):

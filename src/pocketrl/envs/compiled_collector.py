@@ -1,4 +1,4 @@
-"""Collects rollouts from a compiled world. A thread takes a block of copies through all the steps."""
+"""Collects rollouts from a compiled world. A thread takes a block of copies through each."""
 
 import numpy as np
 
@@ -95,7 +95,8 @@ class CompiledCollector:
         if self._words[FAULT]:
             env.steps += int(self._words[FAULT]) * env.count
             env.returns = self._returns
-            env.verify(self._batch.observations, self._batch.out.masks)
+            out = self._batch.out
+            env.verify(self._batch.observations, out.final_observations, out.masks)
         return stopped
 
 

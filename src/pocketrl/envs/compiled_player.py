@@ -57,7 +57,8 @@ class CompiledPlayer:
             if team(self._batch.cores).share(self._play, env.count, self._block, steps):
                 env.steps += int(played.lengths.sum())
                 env.returns, env.over = played.returns, ~played.running
-                env.verify(self._batch.observations, self._batch.out.masks)
+                out = self._batch.out
+                env.verify(self._batch.observations, out.final_observations, out.masks)
             length += steps
         return Played(*(column.copy() for column in played))
 

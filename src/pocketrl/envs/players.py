@@ -15,7 +15,7 @@ WATCH_EVERY = 16  # steps
 
 
 class Played(NamedTuple):
-    """For each copy. Every one has this fixed quota: the first episodes to end are the short ones."""
+    """One episode for each copy. Taking the first episodes to end would favour short ones."""
 
     returns: np.ndarray
     lengths: np.ndarray

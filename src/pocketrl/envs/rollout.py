@@ -93,7 +93,7 @@ class StartStates(NamedTuple):
 
 
 class Collector(Protocol):
-    """Steps the copies of a `BatchedEnv`, which is out of date between `take_up` and `hand_back`."""
+    """Steps the copies of a `BatchedEnv`, which is out of date until `hand_back`."""
 
     rollout: Rollout
 

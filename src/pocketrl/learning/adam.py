@@ -25,9 +25,9 @@ class TrainState(NamedTuple):
 
 
 @kernel
-def corrections(count: "Array | int") -> tuple[Array, Array]:
+def corrections(count: Array | float) -> tuple[Array | float, Array | float]:
     """Return by how much the mean, and the root of the square, fall short after `count` steps."""
-    return 1 - MOMENTUM**count, (1 - SMOOTHING**count) ** 0.5  # type: ignore[return-value]
+    return 1 - MOMENTUM**count, (1 - SMOOTHING**count) ** 0.5
 
 
 @kernel
@@ -36,7 +36,7 @@ def adam(
     grad: Array,
     mean: Array,
     square: Array,
-    shortfalls: tuple[Array, Array],
+    shortfalls: tuple[Array | float, Array | float],
     epsilon: float,
 ) -> tuple[Array, Array, Array]:
     """Return the step at a rate of 1, and the new moments. `shortfalls` are the `corrections`."""
@@ -53,7 +53,7 @@ def clipping(xp: Namespace, squares: Array, max_norm: float) -> Array:
 
 
 def descend(
-    xp: Namespace, state: TrainState, grad: Array, rate: "Array | float", max_norm: float
+    xp: Namespace, state: TrainState, grad: Array, rate: Array | float, max_norm: float
 ) -> TrainState:
     """Take one step on a gradient whose length is clipped."""
     count, grad = state.count + 1, grad * clipping(xp, grad @ grad, max_norm)

@@ -6,7 +6,7 @@ from pocketrl.policy.distributions import masked, pick
 
 def q_target(
     xp: Namespace,
-    reward: Array,
+    reward: Array | float,
     discount: Array,
     next_q_frozen: Array,
     next_legal: Array | None = None,

@@ -1,4 +1,4 @@
-"""Advantage actor-critic (Mnih et al., 2016): one step along the policy gradient for each rollout."""
+"""Advantage actor-critic (Mnih et al., 2016): one policy-gradient step for each rollout."""
 
 from dataclasses import dataclass, replace
 

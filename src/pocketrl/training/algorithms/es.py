@@ -34,7 +34,7 @@ def start(layout: FlatLayout, weights: Weights, members: int) -> TrainState:
 
 
 def act(settings: ESSettings, state: TrainState, noise: np.ndarray, population: np.ndarray) -> None:
-    """Fill `population` [2 P, W] with neighbours on either side of the centre, by `noise` [P, W]."""
+    """Fill `population` [2 P, W] with pairs on either side of the centre, by `noise` [P, W]."""
     offsets = np.float32(settings.noise) * noise
     np.add(state.flat, offsets, out=population[0::2])
     np.subtract(state.flat, offsets, out=population[1::2])

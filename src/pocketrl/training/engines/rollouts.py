@@ -28,7 +28,7 @@ class RolloutTrainer(Trainer):
         """Set up whatever reads the collector's arrays."""
 
     def restarted(self, route: Route | None) -> None:
-        """Note that every copy has begun a new episode: along `route`, if a search just found it."""
+        """Note that every copy has begun a new episode: along `route`, if one was just found."""
 
     def make_actor(self) -> ActorMaker:
         return self.actor.actor

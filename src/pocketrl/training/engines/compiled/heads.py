@@ -1,8 +1,8 @@
 """The kernels between a network's outputs and a loss.
 
 Each takes a tile of a minibatch through the network and the loss, and leaves the gradient at the
-outputs. They are templates, in which `loss` stands for an algorithm's. Their distributions are those
-of `policy.distributions`, against which they are tested.
+outputs. They are templates, in which `loss` stands for an algorithm's. They are tested against
+`policy.distributions`.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Collects a rollout on a GPU in one compiled call, in which the host only queues the world's kernel.
+"""Collects a rollout on a GPU in one compiled call, in which the host only queues kernels.
 
 Observations stay there. The few bytes that go with each step come back once, after the rollout.
 """
@@ -149,6 +149,6 @@ class DeviceCollector:
 
     def _reseeded(self, copies: Array, key: Array) -> Array:
         """Give rows of bytes fresh generators, for which any bits will do."""
-        generators, first, *_ = (self.copies.batch.copies.dtype.fields or {})["rngs"]
-        bits = jax.random.bits(key, (len(copies), generators.itemsize), np.uint8)
-        return jnp.asarray(copies).at[:, first : first + generators.itemsize].set(bits)
+        size = self.copies.batch.copies["rngs"][0].nbytes  # they come first in a row
+        bits = jax.random.bits(key, (len(copies), size), np.uint8)
+        return jnp.asarray(copies).at[:, :size].set(bits)

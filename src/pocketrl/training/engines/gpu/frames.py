@@ -23,7 +23,7 @@ class DeviceFrames:
         slots = np.where(moves == NOWHERE, len(self.frames), moves).astype(np.int32)
         shown, last = rollout.observations, rollout.last_observations
         self.frames = _written(self.frames, slots, shown, last, rollout.outcomes != RUNNING)
-        self.frames.block_until_ready()  # since the host's arrays are about to change
+        jax.block_until_ready(self.frames)  # since the host's arrays are about to change
 
 
 @partial(jax.jit, donate_argnums=0)

@@ -64,7 +64,7 @@ class JaxOptimizer:
                 columns,
                 order.astype(np.int32),
                 np.float32(rate),
-                Coefficients(*np.float32(coefficients)),
+                Coefficients(*np.array(coefficients, np.float32)),
             )
             figures.update({name: float(value) for name, value in own.items()})
             if errors is not None:

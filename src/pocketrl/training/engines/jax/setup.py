@@ -22,7 +22,7 @@ DAMAGED = re.compile("Error reading persistent compilation cache entry for '(.+?
 
 def enable_cache() -> None:
     """Keep compiled updates on disk, unless the user has chosen a cache or there is no room."""
-    if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+    if jax.config.jax_compilation_cache_dir:
         return
     # Versions of Python compress the same entry in different ways.
     folder = user_cache_path("pocketrl") / "jax" / str(sys.implementation.cache_tag)
@@ -62,7 +62,7 @@ def start_jax() -> str:
 def working_on(gpu: "jax.Device | None") -> Iterator[None]:
     """Put JAX's work, in every thread, on a GPU. With None, keep it off any that JAX has."""
     start_jax()
-    before = jax.config.jax_default_device  # type: ignore[attr-defined]
+    before = jax.config.jax_default_device
     if gpu or jax.default_backend() != "cpu":
         jax.config.update("jax_default_device", gpu or jax.devices("cpu")[0])
     try:
@@ -96,7 +96,7 @@ def mending_cache() -> Iterator[None]:
     def mend(message: Warning | str, *where: Any, **more: Any) -> None:
         if not (damaged := DAMAGED.match(str(message))):
             return show(message, *where, **more)
-        folder = Path(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
+        folder = Path(jax.config.jax_compilation_cache_dir)
         for entry in folder.glob(f"{glob.escape(damaged[1])}-*"):
             with suppress(OSError):
                 entry.unlink()
