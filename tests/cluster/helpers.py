@@ -7,6 +7,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 POCKETRL = [sys.executable, "-m", "pocketrl"]
 ROOT = Path(__file__).parents[2]
 
@@ -45,3 +47,10 @@ def until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "It never happened."
         time.sleep(0.02)
+
+
+def ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

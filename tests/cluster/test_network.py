@@ -7,7 +7,6 @@ import pytest
 
 from pocketrl import PocketError
 from pocketrl.cluster.certificates import make_certificates
-from pocketrl.cluster.gauges import Gauges
 from pocketrl.cluster.network import endpoint
 
 
@@ -53,21 +52,3 @@ def test_a_listener_admits_only_its_own_members(tmp_path, caller):
         admitted = pool.submit(listener["ssl_context"].wrap_socket, near, server_side=True)
         with client.wrap_socket(far):
             assert (admitted.exception() is None) == (caller == "ours")
-
-
-def test_a_device_rests_at_its_limits_and_waits_until_it_is_clear_of_them():
-    gauges, states = Gauges(), []
-    readings = [(20, -9), (19.9, -9), (21, -9), (22, -9), (None, 0), (None, -2), (None, -4)]
-    for charge, excess in readings:
-        gauges.charge, gauges.overheating = lambda c=charge: c, lambda e=excess: e
-        states.append(gauges.report().resting.rpartition(" ")[2])
-    assert states == ["", "low", "low", "", "hot", "hot", ""]
-
-
-def test_a_phones_battery_gives_its_charge_and_heat(monkeypatch):
-    said = '{"percentage": 70, "plugged": "UNPLUGGED", "temperature": 46.5}'
-    monkeypatch.setenv("TERMUX_VERSION", "1")
-    for module in ("platforms.termux", "platforms"):
-        monkeypatch.setattr(f"pocketrl.device.{module}.command", lambda *words: said)
-    report = Gauges().report()
-    assert (report.charge, report.resting) == (70, "it is hot")

@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 import sys
 import threading
 import time
@@ -10,6 +12,7 @@ from pocketrl import PocketError
 from pocketrl.device import MissingSensor, Sensor, SensorError, platforms, sensors
 from pocketrl.device.platforms import linux, termux
 from pocketrl.device.reader import Reader
+from tests.cluster.helpers import ended, until
 
 
 def read(*wanted, now=0.0, **given):
@@ -206,3 +209,46 @@ def test_a_system_program_is_run_or_found_missing():
     assert platforms.command(sys.executable, "-c", "print(7)").strip() == "7"
     with pytest.raises(platforms.Absent, match="not installed"):
         platforms.command("no-such-program-here")
+
+
+@pytest.mark.parametrize("platform", ["termux", "ios", "desktop"])
+def test_a_device_that_cannot_read_its_battery_does_not_train(platform, make, monkeypatch, caplog):
+    monkeypatch.setattr(platforms, "current", lambda: platform)
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setitem(sys.modules, "psutil", None)
+    agent = make(train_on_battery=False)
+    for _ in range(150):
+        agent.reward(agent.decide(celsius=20), 1)
+
+    assert agent.train() == agent.train() == (0, 149, "on battery")
+    assert caplog.text.count("is not installed") == 1
+    agent.push(charging=True)
+    assert agent.train().backlog == 0
+
+
+def test_a_battery_whose_state_is_unknown_is_not_plugged_in(monkeypatch, tmp_path):
+    (supply := tmp_path / "class/power_supply/BAT0").mkdir(parents=True)
+    (supply / "type").write_text("Battery")
+    monkeypatch.setattr(linux, "SYS", tmp_path)
+    pretend(monkeypatch, linux, {})
+    for status, on_battery in (("Unknown", True), ("Full", False)):
+        (supply / "status").write_text(status)
+        assert Reader([sensors.hour]).on_battery(0) == on_battery
+
+
+def test_android_outside_termux_is_not_a_linux_machine_with_no_battery(monkeypatch):
+    monkeypatch.setattr(sys, "getandroidapilevel", lambda: 24, raising=False)
+    assert platforms.current() == "termux"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+def test_a_program_that_times_out_leaves_no_child(monkeypatch, tmp_path):
+    def time_out(process, timeout):
+        until(lambda: pid.exists() and pid.read_text())
+        raise subprocess.TimeoutExpired("sh", timeout)
+
+    pid = tmp_path / "pid"
+    monkeypatch.setattr(subprocess.Popen, "communicate", time_out)
+    with pytest.raises(SensorError, match="no answer"):
+        platforms.command("sh", "-c", 'sleep 99 & echo $! > "$0"; wait', str(pid))
+    until(lambda: ended(int(pid.read_text())), 20)

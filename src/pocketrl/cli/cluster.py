@@ -154,9 +154,13 @@ def worker(
         from pocketrl.cluster.gauges import Gauges
         from pocketrl.cluster.worker import serve
     except ModuleNotFoundError as error:
+        from pocketrl.device.platforms import current
+
+        # pip cannot build psutil on Android.
+        first = "pkg install python-psutil && " if current() == "termux" else ""
         sys.exit(
             f"Error: A worker needs {error.name}, which is not installed. In pocketrl's folder, "
-            'run: pip install "./packaging/device[cluster]"'
+            f'run: {first}pip install "./packaging/device[cluster]"'
         )
 
     serve(address, tls, cores, Gauges(name, reserve, hot), lambda line: typer.echo(line, err=True))

@@ -1,23 +1,22 @@
 """What a device says about itself: its speed, its battery, and whether it needs a rest."""
 
-import json
 import math
 import platform
 import time
 import uuid
-from contextlib import suppress
 from importlib.util import find_spec
 
-import psutil
-
+from pocketrl.base.errors import WRONG_VALUES
+from pocketrl.cluster import heat
 from pocketrl.cluster.defaults import HOT, RESERVE
 from pocketrl.cluster.tasks import Report
 from pocketrl.device import platforms
+from pocketrl.device.sensor import MissingSensor
 
 PROBE_SECONDS, PROBE_ROUND = 0.1, 5000
 # A device that rests goes back to work only once it is this far clear of the limit.
 SPARE_PERCENT, SPARE_DEGREES = 2.0, 3.0
-HOT_PROCESSOR = 85.0  # degrees Celsius, for one whose maker states no limit
+UNREADABLE = (OSError, *WRONG_VALUES)
 
 
 class Gauges:
@@ -51,27 +50,38 @@ class Gauges:
         """Return the battery's percentage, or None on external power."""
         try:
             return None if platforms.read("charging") else float(platforms.read("battery"))
-        except (OSError, ValueError):
-            return self._last.charge
+        except MissingSensor as error:
+            if platforms.has_no_battery(error):
+                return None
+            raise
 
     def overheating(self) -> float:
         """Return the degrees by which the hottest part is over its limit; below 0 if none is."""
-        excess = [-math.inf]
-        if platforms.current() == "termux":
-            with suppress(platforms.Absent, LookupError, ValueError):
-                status = json.loads(platforms.command("termux-battery-status"))
-                excess.append(status["temperature"] - self.hot)
-        with suppress(AttributeError, OSError):  # psutil has none on macOS, Windows and Android
-            for chip, parts in psutil.sensors_temperatures().items():
-                limit = self.hot if "bat" in chip.lower() else HOT_PROCESSOR
-                excess += [part.current - (part.high or limit) for part in parts]
-        return max(excess)
+        excesses = list(heat.excesses(self.hot))
+        if platforms.current() == "termux" and math.isfinite(self.hot):
+            excesses.append(platforms.read("battery_celsius") - self.hot)
+        return max(excesses, default=-math.inf)
 
     def report(self) -> Report:
-        last, charge, resting = self._last, self.charge(), ""
-        if charge is not None and charge < self.reserve + SPARE_PERCENT * bool(last.resting):
-            resting = "its battery is low"
-        elif self.overheating() >= -SPARE_DEGREES * bool(last.resting):
-            resting = "it is hot"
-        self._last = last._replace(speed=last.speed or self.speed(), charge=charge, resting=resting)
+        try:
+            charge, resting = self._examine()
+        except UNREADABLE as error:  # not knowing is no reason to go on
+            hint = "; it needs the Termux:API app" if platforms.current() == "termux" else ""
+            cause = str(error.__cause__ or error).rstrip(".")
+            charge, resting = self._last.charge, f"its battery cannot be read ({cause}{hint})"
+        speed = self._last.speed or self.speed()
+        self._last = self._last._replace(speed=speed, charge=charge, resting=resting)
         return self._last
+
+    def _examine(self) -> tuple[float | None, str]:
+        """Return the charge, and the reason to rest if there is one."""
+        try:
+            charge = self.charge()
+        except UNREADABLE:
+            if self.reserve:
+                raise
+            charge = None  # its owner lets the battery run flat
+        rested = bool(self._last.resting)
+        if charge is not None and charge < self.reserve + SPARE_PERCENT * rested:
+            return charge, "its battery is low"
+        return charge, "it is hot" if self.overheating() >= -SPARE_DEGREES * rested else ""

@@ -1,5 +1,6 @@
 """Takes one observation: each sensor read once, none allowed to hang the agent."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -7,9 +8,12 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from pocketrl.base.errors import unknown
+from pocketrl.device import platforms
 from pocketrl.device import sensors as built_in
 from pocketrl.device.sensor import ClockSensor, MissingSensor, Sensor, SensorError, State
 from pocketrl.policy import Inputs, PocketError
+
+log = logging.getLogger("pocketrl.device")
 
 MAX_STUCK = 4  # threads that one sensor may leave hanging before it is no longer called
 
@@ -31,6 +35,7 @@ class Reader:
             each for each in self.known.values() if each.read and each.timeout and not each.sources
         ]
         self.pushed: dict[str, tuple[Any, float]] = {}
+        self._warned_of_power = False
         self._helper: _Helper | None = None
         self._stuck: dict[str, list[threading.Thread]] = {}
 
@@ -60,11 +65,16 @@ class Reader:
         return [x for sensor in self.sensors for x in self._take(sensor, now, taken)]
 
     def on_battery(self, now: float) -> bool:
-        """Whether the device is known to be running on a battery."""
+        """Whether the device runs on a battery. One that cannot tell counts as doing so."""
         try:
             return not self._take(self._named("charging"), now, {})[0]
-        except MissingSensor:
-            return False
+        except MissingSensor as error:
+            if platforms.has_no_battery(error):
+                return False
+            if not self._warned_of_power:
+                self._warned_of_power = True
+                log.warning("Not training, since this device may be on battery. %s", error)
+            return True
 
     def state(self, numbers: Sequence[float]) -> State:
         state, start = State(), 0

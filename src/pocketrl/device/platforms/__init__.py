@@ -1,8 +1,10 @@
 """Where built-in sensors get their readings. Each back end has a function for each one it gives."""
 
+import atexit
 import os
 import sys
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -18,11 +20,19 @@ class Absent(Exception):
     """A back end found no such hardware or program."""
 
 
+class NoBattery(Absent):
+    """A back end can see the machine's power supplies, and none is a battery."""
+
+
 def current() -> str:
     """Return the name of this machine's back end."""
     if sys.platform == "ios":
         return "ios"
-    if "TERMUX_VERSION" in os.environ or "com.termux" in sys.prefix:
+    # Android hides sysfs from apps, so there the Linux back end would find no battery.
+    android = hasattr(sys, "getandroidapilevel") or {"ANDROID_ROOT", "ANDROID_DATA"} <= {
+        *os.environ
+    }
+    if android or "TERMUX_VERSION" in os.environ or "com.termux" in sys.prefix:
         return "termux"
     return "linux" if sys.platform == "linux" else "desktop"
 
@@ -41,6 +51,11 @@ def read(name: str) -> Any:
         ) from absent
 
 
+def has_no_battery(error: SensorError) -> bool:
+    """Say whether a failed `read` shows that there is no battery, and not just no way to ask."""
+    return isinstance(error.__cause__, NoBattery)
+
+
 @cache
 def _back_end(platform: str) -> Any:
     return import_module(f"{__name__}.{platform}")
@@ -51,19 +66,37 @@ def command(*words: str) -> str:
     import subprocess
 
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             words,
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             encoding="utf-8",
-            timeout=COMMAND_SECONDS,
             env={**os.environ, "LC_ALL": "C"},
+            start_new_session=True,
         )
     except FileNotFoundError:
         raise Absent(f"{words[0]} is not installed") from None
-    except subprocess.TimeoutExpired:
-        raise SensorError(f"{words[0]} gave no answer in {COMMAND_SECONDS:g} s.") from None
-    if done.returncode:
-        said = (done.stderr or done.stdout).strip().partition("\n")[0].rstrip(".")
-        raise Absent(f"{words[0]} failed ({said or done.returncode})")
-    return done.stdout
+    # A Termux command is a script whose child does the waiting, and Android kills an app that
+    # gathers too many. The exit hook is for a read on a daemon thread.
+    stop = atexit.register(partial(_kill_group, process.pid))
+    with process:
+        try:
+            stdout, stderr = process.communicate(timeout=COMMAND_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise SensorError(f"{words[0]} gave no answer in {COMMAND_SECONDS:g} s.") from None
+        finally:
+            stop()
+            atexit.unregister(stop)
+    if process.returncode:
+        said = (stderr or stdout).strip().partition("\n")[0].rstrip(".")
+        raise Absent(f"{words[0]} failed ({said or process.returncode})")
+    return stdout
+
+
+def _kill_group(leader: int) -> None:
+    import signal
+
+    if os.name == "posix":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL)

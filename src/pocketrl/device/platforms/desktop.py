@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pocketrl.device.platforms import Absent
+from pocketrl.device.platforms import Absent, NoBattery
 
 
 def battery() -> float:
@@ -20,7 +20,8 @@ def _status() -> Any:
         import psutil
     except ModuleNotFoundError:
         raise Absent("psutil is not installed (pip install psutil)") from None
-    status = psutil.sensors_battery() if hasattr(psutil, "sensors_battery") else None
-    if status is None:
-        raise Absent("psutil finds no battery")
+    if not hasattr(psutil, "sensors_battery"):
+        raise Absent("psutil cannot read batteries on this system")
+    if (status := psutil.sensors_battery()) is None:
+        raise NoBattery("psutil finds no battery")
     return status

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from pocketrl.device.platforms import STANDARD_GRAVITY, Absent, command
+from pocketrl.device.platforms import STANDARD_GRAVITY, Absent, NoBattery, command
 
 SYS = Path("/sys")
 GPS_REPORTS = 12  # gpsd opens with a few lines about itself and its devices
@@ -26,6 +26,8 @@ def charging() -> bool:
     feeds = [_text(each / "online") for each in _supplies() if _text(each / "type") != "Battery"]
     if any(feeds):
         return any(online not in ("", "0") for online in feeds)
+    if not {"Charging", "Discharging", "Full", "Not charging"}.intersection(states):
+        raise Absent("neither the battery nor a charger says whether it is plugged in")
     return "Discharging" not in states
 
 
@@ -114,7 +116,7 @@ def _batteries() -> list[Path]:
         p for p in _supplies() if _text(p / "type") == "Battery" and _text(p / "present") != "0"
     ]
     if not found:
-        raise Absent(f"{SYS}/class/power_supply lists no battery")
+        raise NoBattery(f"{SYS}/class/power_supply lists no battery")
     return found
 
 

@@ -11,7 +11,11 @@ def battery() -> float:
 
 
 def charging() -> bool:
-    return _ask("termux-battery-status")["plugged"] != "UNPLUGGED"
+    return _ask("termux-battery-status")["plugged"].startswith("PLUGGED")
+
+
+def battery_celsius() -> float:
+    return _ask("termux-battery-status")["temperature"]
 
 
 def volume() -> float:
