@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import harness
-from pocketrl.cluster import commands
+from pocketrl.cluster import processes
 from pocketrl.cluster.gauges import Gauges
 
 NETWORK = "10.77.0"
@@ -139,7 +139,7 @@ class Testbed(ExitStack):
 
 def kill_tree(process):
     if process.poll() is None:
-        commands.kill_tree(process.pid)
+        processes.kill_tree(process.pid)
         process.wait()
 
 

@@ -1,4 +1,6 @@
+import json
 import os
+import random
 import signal
 import sys
 import threading
@@ -13,8 +15,10 @@ import pocketrl
 from pocketrl import PocketError
 from pocketrl.cluster import DewExecutor, NoWorkers, WorkersLost
 from pocketrl.cluster.certificates import make_certificates
-from pocketrl.cluster.commands import run_command
-from tests.cluster.helpers import POCKETRL, WORKER, free_address, running, until
+from pocketrl.cluster.commands import STDOUT, run_command
+from pocketrl.cluster.tasks import REPORT_FILE
+from pocketrl.cluster.worker import ONE_THREAD
+from tests.cluster.helpers import POCKETRL, WORKER, ended, free_address, running, until
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +79,70 @@ def test_a_job_that_kills_workers_fails_after_three_tries_and_alone(local, tmp_p
     assert isinstance(futures.pop(5).exception(), WorkersLost)
     assert [future.result() for future in futures] == [k for k in range(30) if k != 5]
     assert (tmp_path / "tries").read_text() == "xxx"
+
+
+def test_jobs_draw_their_own_random_numbers(local):
+    def draw_and_seed():
+        drawn = np.random.rand()
+        np.random.seed(0)
+        return drawn
+
+    for draw in (lambda: np.random.rand(), draw_and_seed, np.random.rand, random.random):
+        assert len({future.result() for future in [local.submit(draw) for _ in range(16)]}) == 16
+
+
+def test_a_command_gets_the_users_variables_and_none_of_ours(local):
+    program = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
+    seen = json.loads(local.submit(run_command, program, {}, None).result().files[STDOUT].data)
+    for name in (*ONE_THREAD, "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "TMPDIR", REPORT_FILE):
+        assert seen.get(name) == os.environ.get(name), name
+    assert local.submit(os.getenv, "PYTHONPATH").result() == os.getenv("PYTHONPATH")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+def test_a_command_that_signals_its_group_runs_once_and_spares_its_worker(local, tmp_path):
+    script = 'trap "kill 0" EXIT; echo x >> "$0"; echo done'
+    words = ["sh", "-c", script, str(tmp_path / "runs")]
+    assert local.submit(run_command, words, {}, None).result().files[STDOUT].data == b"done\n"
+    assert (tmp_path / "runs").read_text() == "x\n"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+def test_a_lost_workers_command_ends_with_it(local, tmp_path):
+    script = 'test -e "$0" && exit; echo $$ > "$0"; kill -9 $PPID; exec sleep 99'
+    words = ["sh", "-c", script, str(tmp_path / "pid")]
+    assert local.submit(run_command, words, {}, None).result().exit_code == 0
+    until(lambda: ended(int((tmp_path / "pid").read_text())), 20)
+
+
+@pytest.mark.parametrize("objective", ["turnaround", "makespan"])
+def test_jobs_sent_behind_one_that_hangs_run_elsewhere_and_once(objective, tmp_path, monkeypatch):
+    def job(number):
+        with (tmp_path / "runs").open("a") as file:
+            print(number, file=file)
+        while number == 0 and not (tmp_path / "go").exists():
+            time.sleep(0.02)
+
+    monkeypatch.setattr("pocketrl.cluster.planner.EARLY", 1e6)  # so that jobs are sent ahead
+    with DewExecutor(cores=2, objective=objective) as executor:
+        executor.wait_for_cores(2)
+        wait([executor.submit(job, number) for number in range(1, 20)])
+        hanging, *others = (executor.submit(job, number) for number in (0, *range(20, 80)))
+        assert not wait(others, 60).not_done and not hanging.done()
+        (tmp_path / "go").touch()
+    assert sorted(map(int, (tmp_path / "runs").read_text().split())) == list(range(80))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"objective": "makspan"}, "Did you mean"),
+        ({"objective": "makespan", "policy": "rr"}, "leave"),
+    ],
+)
+def test_an_objective_that_cannot_be_met_is_refused(options, cause):
+    with pytest.raises(PocketError, match=cause):
+        DewExecutor(**options)
 
 
 def test_a_cancelled_job_never_runs(local, tmp_path):

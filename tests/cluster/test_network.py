@@ -11,7 +11,7 @@ from pocketrl.cluster.network import endpoint
 
 
 @pytest.mark.parametrize(
-    "address", ["0.0.0.0:1", "[::]:1", "tcp://192.0.2.1", "localhost.example", "tls://127.0.0.1"]
+    "address", ["0.0.0.0:1", "[::]:1", "tcp://192.0.2.1", "localhost.example", "tls://192.0.2.1"]
 )
 def test_beyond_loopback_needs_tls(address):
     with pytest.raises(PocketError, match="pocketrl dew certs"):
@@ -25,8 +25,8 @@ def test_what_is_no_address_is_refused(address):
 
 
 def test_addresses_as_users_type_them():
-    assert endpoint("localhost", None).address == "tcp://localhost:8786"
-    assert endpoint("tcp://[::1]:9", None).address == "tcp://[::1]:9"
+    assert endpoint("localhost", None).address == "tls://localhost:8786"
+    assert endpoint("tcp://[::1]:9", None, listens=False).address == "tcp://[::1]:9"
 
 
 def test_certificates_are_private_and_never_replaced(tmp_path):
@@ -52,3 +52,15 @@ def test_a_listener_admits_only_its_own_members(tmp_path, caller):
         admitted = pool.submit(listener["ssl_context"].wrap_socket, near, server_side=True)
         with client.wrap_socket(far):
             assert (admitted.exception() is None) == (caller == "ours")
+
+
+def test_no_port_of_ours_is_open_to_other_users_of_this_machine(home):
+    listener = endpoint("127.0.0.1", None).security.get_listen_args("scheduler")
+    assert listener["ssl_context"].verify_mode == ssl.CERT_REQUIRED
+    key = home / "loopback-certs/member.pem"
+    assert os.name == "nt" or key.stat().st_mode & 0o077 == 0
+    first = key.read_bytes()
+    assert endpoint("tls://localhost", None, listens=False).protocol == "tls"
+    assert key.read_bytes() == first
+    with pytest.raises(PocketError, match="any user of this machine"):
+        endpoint("tcp://127.0.0.1", None)

@@ -1,10 +1,13 @@
 """The planner, the cost model and the ledger's adapter, on a clock of our own."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import pocketrl
 from pocketrl import PocketError
+from pocketrl.cluster import makespan
 from pocketrl.cluster.costs import Costs
 from pocketrl.cluster.devices import Core, Device, Job
 from pocketrl.cluster.placement import Placer
@@ -80,7 +83,8 @@ def test_a_batterys_life_is_learned_from_its_fall():
 
 def play(policy, cores, jobs):
     """Run (arrival, seconds, declared cost) on equal cores, and return when each is back."""
-    planner, back = Planner(policy and Placer(policy)), {}
+    planner = Planner(None, True) if policy == "makespan" else Planner(policy and Placer(policy))
+    back = {}
     if planner.placer:
         planner.placer.warm_up()  # or compiling would count as planning, and put off the next plan
     for each in cores:
@@ -101,7 +105,7 @@ def play(policy, cores, jobs):
     return [back[job] for job in seconds]
 
 
-@pytest.mark.parametrize("policy", ["pretrained", "greedy", None])
+@pytest.mark.parametrize("policy", ["pretrained", "greedy", "makespan", None])
 def test_no_job_stays_behind_one_that_turns_out_long(policy):
     back = play(policy, [core("a"), core("b")], [(0, 50, None)] + [(0, 1, None)] * 10)
     assert back[0] == 50 and max(back[1:]) <= 12
@@ -110,3 +114,39 @@ def test_no_job_stays_behind_one_that_turns_out_long(policy):
 def test_a_burst_runs_smallest_first_but_never_overtakes_an_earlier_one():
     jobs = [(0, 3, 3.0), (0, 1, 1.0), (0, 2, 2.0), (0.5, 0.5, 0.5)]
     assert play("pretrained", [core("a")], jobs) == [6, 1, 3, 6.5]
+
+
+def test_for_makespan_the_largest_job_starts_first_wherever_it_stands():
+    jobs = [(0, 1, 1.0)] * 6 + [(0, 6, 6.0)]
+    assert max(play("makespan", [core("a"), core("b")], jobs)) == 6
+    assert max(play("pretrained", [core("a"), core("b")], jobs)) == 9
+
+
+def last_end(ops, speeds, hosts):
+    return (np.bincount(hosts, ops, len(speeds)) / speeds).max()
+
+
+def planned(ops, speeds, batteries=None):
+    jobs, cores = np.zeros(len(ops), makespan.JOB), np.zeros(len(speeds), makespan.CORE)
+    jobs["ops"], cores["speed"], cores["rate"] = ops, speeds, 1
+    cores["battery"] = batteries or np.inf
+    hosts = dict(makespan.plan(jobs, cores, improve=True))
+    return [hosts[job] for job in range(len(ops))]
+
+
+def test_exchanges_mend_the_worst_case_of_longest_first():
+    ops = [3, 3, 2, 2, 2]  # longest first alone ends at 7
+    assert last_end(ops, [1, 1], planned(ops, [1, 1])) == 6
+
+
+def test_a_plan_is_close_to_the_best_of_all():
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(20):
+        ops, speeds = rng.lognormal(0, 1, 7), rng.uniform(1, 5, 3)
+        best = min(last_end(ops, speeds, each) for each in itertools.product(range(3), repeat=7))
+        ratios.append(last_end(ops, speeds, planned(ops, speeds)) / best)
+    assert np.mean(ratios) < 1.02 and max(ratios) < 1.1
+
+
+def test_a_plan_gives_a_phone_no_more_than_its_battery_holds():
+    assert planned([100, 10], [10, 1], batteries=[5, np.inf]) == [1, 0]

@@ -22,3 +22,10 @@ def test_names_stay_text_in_spreadsheets(tmp_path):
     write_csv(tmp_path / "table.csv", ["name", "value"], [["=1+1", -1], ["a,b", 2.5]])
     with (tmp_path / "table.csv").open(newline="") as file:
         assert list(csv.reader(file))[1:] == [["'=1+1", "-1"], ["a,b", "2.5"]]
+
+
+def test_a_number_is_no_formula(tmp_path):
+    numbers, formulas = ["-1.5", "+3", "-1e-05", "-1,5", "-2%"], ["-1+2", "-A1", "-1;=2", "-"]
+    write_csv(tmp_path / "table.csv", numbers, [formulas])
+    with (tmp_path / "table.csv").open(newline="") as file:
+        assert list(csv.reader(file)) == [numbers, ["'-1+2", "'-A1", "'-1;'=2", "'-"]]

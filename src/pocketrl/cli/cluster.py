@@ -54,9 +54,14 @@ def run(
     cost: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Each job's size, in any unit.")
     ] = None,
+    objective: Annotated[
+        str | None,
+        typer.Option(metavar="AIM", help="makespan, the default, or turnaround, as with --policy."),
+    ] = None,
     policy: Annotated[
-        str, typer.Option("--policy", metavar="POLICY", help="A policy file, or a heuristic.")
-    ] = "pretrained",
+        str | None,
+        typer.Option("--policy", metavar="POLICY", help="A policy file, or a heuristic."),
+    ] = None,
     scenario: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Save the run for the simulator.")
     ] = None,
@@ -87,7 +92,8 @@ def run(
 
     if scenario:
         check_target(scenario)
-    commands = read_commands(table, command, send or [], cost)
+    objective = objective or ("turnaround" if policy else "makespan")
+    commands = read_commands(table, command, send or [], cost, out)
     with Batch(out, commands, retry_failed) as batch:
         if earlier := len(batch.results):
             typer.echo(f"{earlier:,} of {len(commands):,} jobs were done before.", err=True)
@@ -98,7 +104,8 @@ def run(
                     listen=listen,
                     tls=tls,
                     cores=cores,
-                    policy=policy,
+                    policy=policy or "pretrained",
+                    objective=objective,
                     wait=wait,
                     tries=tries,
                     silence=silence,
@@ -111,7 +118,8 @@ def run(
                             tally.echo(finished.stdout, finished.stderr)
                         tally.show(len(batch.results), len(commands))
                 if scenario:
-                    _close_the_loop(executor, scenario, policy)
+                    placed_by = "greedy" if objective == "makespan" else policy or "pretrained"
+                    _close_the_loop(executor, scenario, placed_by)
             elif scenario:
                 typer.echo("No job was left to run, so no scenario is saved.", err=True)
         finally:

@@ -1,6 +1,6 @@
 """Real jobs on real devices: Dask carries them, and a dew policy says where they go.
 
-A worker imports only `worker`, `gauges`, `network`, `tasks` and `commands`, which need no
+A worker imports only `worker`, `tasks`, `commands` and what they use, none of which needs a
 simulator. `placement` alone touches the ledger.
 """
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from distributed import Client
 
 from pocketrl.base.errors import PocketError
-from pocketrl.cluster import network
-from pocketrl.cluster.commands import OWN_GROUP
-from pocketrl.cluster.worker import ONE_THREAD, POSIX, count_cores
+from pocketrl.cluster import environment, network
+from pocketrl.cluster.processes import OWN_GROUP, POSIX
+from pocketrl.cluster.worker import ONE_THREAD, count_cores
 
 CONNECT_SECONDS, STOP_SECONDS, POLL_SECONDS = 10.0, 15.0, 0.01
 LOCAL_WORKER = "from pocketrl.cluster.worker import serve_parent; serve_parent()"
@@ -37,7 +37,7 @@ async def connected(
             tls = stack.enter_context(tempfile.TemporaryDirectory(prefix="pocketrl-"))
             make_certificates(Path(tls))
             listen, cores = f"{network.LOOPBACK}:0", count_cores(cores)
-        where = network.endpoint(cluster or listen or "", tls)
+        where = network.endpoint(cluster or listen or "", tls, listens=not cluster)
         if listen:
             scheduler = await stack.enter_async_context(await network.open_scheduler(where))
             where = where._replace(
@@ -70,7 +70,7 @@ async def _local_worker(
     process = subprocess.Popen(
         [sys.executable, "-P", "-c", LOCAL_WORKER, address, os.fspath(tls or ""), str(cores)],
         stdin=subprocess.PIPE,
-        env={**os.environ, **ONE_THREAD, "PYTHONPATH": path},
+        env={**os.environ, **environment.overrides(**ONE_THREAD, PYTHONPATH=path)},
         process_group=0 if POSIX else None,  # Ctrl-C is for the coordinator to handle
         creationflags=OWN_GROUP,
     )

@@ -6,3 +6,4 @@ SILENCE = 30.0  # seconds without a heartbeat, after which a worker counts as lo
 RESERVE = 20.0  # percent of a battery that is left to its owner
 HOT = 45.0  # degrees Celsius, of a battery
 MAX_COST = 1e18  # of one job, in any unit
+OBJECTIVES = ("makespan", "turnaround")  # the time until the last job is back; the mean of all

@@ -1,5 +1,6 @@
 """The coordinator's picture of jobs, devices and their cores."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -57,6 +58,13 @@ class Device:
     @property
     def idle_hours(self) -> float:
         return max(IDLE_HOURS, self.busy_hours)
+
+    @property
+    def seconds_of_work(self) -> float:
+        """How long all its cores can work before the battery is down to its reserve."""
+        if self.report.charge is None:
+            return math.inf
+        return (self.report.charge - self.report.reserve) / 100 * self.busy_hours * HOUR
 
     def hear(self, report: Report) -> None:
         """Take in a report, and learn how fast work drains the battery."""

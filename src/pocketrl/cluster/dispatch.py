@@ -7,6 +7,7 @@ import time
 import uuid
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import suppress
+from typing import NamedTuple
 
 import distributed
 
@@ -14,7 +15,7 @@ from pocketrl.base.errors import PocketError
 from pocketrl.cluster.devices import Core, Job
 from pocketrl.cluster.planner import Planner
 from pocketrl.cluster.recording import Finished
-from pocketrl.cluster.tasks import Reply, perform, unpack
+from pocketrl.cluster.tasks import Reply, perform, recall, unpack
 from pocketrl.cluster.worker_registry import WorkerRegistry
 
 WATCH_SECONDS, EAGER_SECONDS = 0.25, 0.03  # between looks at the workers; and when there are none
@@ -30,6 +31,12 @@ class WorkersLost(PocketError):
     """Every worker that the job was tried on was lost."""
 
 
+class Attempt(NamedTuple):
+    core: Core
+    key: str  # its name in Dask
+    task: asyncio.Task[None]
+
+
 class Dispatcher:
     """Everything here runs on one event loop. A job has one attempt at a time, and the result of
     one that was given up is never read, so each future is settled once."""
@@ -42,7 +49,8 @@ class Dispatcher:
         self.open: set[Job] = set()
         self.wake = asyncio.Event()
         self._closing = False
-        self._attempts: dict[Job, tuple[Core, asyncio.Task[None]]] = {}
+        self._attempts: dict[Job, Attempt] = {}
+        self._recalls: dict[Core, asyncio.Task[None]] = {}
         self._manned = math.inf  # when the first worker joined
         self._order = itertools.count()
         self._prefix = f"dew-{uuid.uuid4().hex}"
@@ -65,11 +73,12 @@ class Dispatcher:
                 self.wake.clear()
                 for core, job in self.planner.due(now):
                     if _claim(job):
-                        self._attempts[job] = core, asyncio.create_task(self._attempt(core, job))
+                        self._start(core, job)
                     else:
                         self.planner.note_back(core, job, now)
                         self.open.discard(job)
                         self.wake.set()
+                self._recall_stranded(now)
                 if self.planner.cores or self._attempts or not self.open:
                     served = now
                 elif now - served > self.wait:
@@ -79,7 +88,8 @@ class Dispatcher:
                     async with asyncio.timeout(TICK_SECONDS if self.open else WATCH_SECONDS):
                         await self.wake.wait()
         finally:
-            watch.cancel()
+            for task in (watch, *self._recalls.values()):
+                task.cancel()
 
     def close(self, cancel: bool) -> None:
         """Stop once every job is done; with `cancel`, every job that has started."""
@@ -121,14 +131,40 @@ class Dispatcher:
             async with asyncio.timeout(max(self.wait, registry.silence)):
                 workers = (await scheduler.identity(n_workers=-1))["workers"]
             registry.update(workers, time.perf_counter())
-            for job, (core, _) in list(self._attempts.items()):
+            for job, (core, *_) in list(self._attempts.items()):
                 if not registry.in_touch(core.address):
                     self._lose(job)
             self.muster()
             await asyncio.sleep(WATCH_SECONDS if self.planner.cores else EAGER_SECONDS)
 
+    def _start(self, core: Core, job: Job) -> None:
+        order = next(self._order)
+        key = f"{self._prefix}-{order}"
+        task = asyncio.create_task(self._attempt(core, job, key, order))
+        self._attempts[job] = Attempt(core, key, task)
+
+    def _recall_stranded(self, now: float) -> None:
+        if self.planner.has_idle_core():
+            for core in {attempt.core for attempt in self._attempts.values()} - {*self._recalls}:
+                if len(core.ahead) > 1 and self.planner.is_stalled(core, now):
+                    self._recalls[core] = asyncio.create_task(self._recall(core))
+
+    async def _recall(self, core: Core) -> None:
+        """Take back the jobs that wait on a worker. Only the worker knows which have not begun."""
+        try:
+            jobs = {self._attempts[job].key: job for job in core.ahead}
+            with suppress(OSError, KeyError, RuntimeError):  # it left, which `_watch` deals with
+                answer = await self.registry.client.run(recall, [*jobs], workers=[core.address])
+                for key in answer[core.address]:
+                    if (attempt := self._attempts.get(jobs[key])) and attempt.key == key:
+                        self._give_up(jobs[key])
+                        self.planner.take_back(jobs[key])
+            await asyncio.sleep(WATCH_SECONDS)  # before it is asked again
+        finally:
+            del self._recalls[core]
+
     def _give_up(self, job: Job) -> Core:
-        core, task = self._attempts.pop(job)
+        core, _, task = self._attempts.pop(job)
         if task is not asyncio.current_task():
             task.cancel()
         self.planner.note_back(core, job, time.perf_counter())
@@ -146,10 +182,10 @@ class Dispatcher:
             WorkersLost(f"The job lost its worker on each of {job.losses} tries, last on {name}.")
         )
 
-    async def _attempt(self, core: Core, job: Job) -> None:
+    async def _attempt(self, core: Core, job: Job, key: str, order: int) -> None:
         alone, sent = len(core.sent) == 1, time.perf_counter()
         try:
-            reply = await self._send(core, job)
+            reply = await self._send(core, job, key, order)
             value = unpack(reply.packed) if reply and reply.packed else None
         except Exception as error:  # its input or its result could not be loaded
             reply, value = Reply(b"-", raised=True), error
@@ -178,10 +214,9 @@ class Dispatcher:
             self.history.append(Finished(*times, job.input, output, device))
         job.future.set_result(value)
 
-    async def _send(self, core: Core, job: Job) -> Reply | None:
+    async def _send(self, core: Core, job: Job, key: str, order: int) -> Reply | None:
         """Run a job on a core's worker, and on no other. Return None if that was lost."""
-        client, order = self.registry.client, next(self._order)
-        key = f"{self._prefix}-{order}"
+        client = self.registry.client
         task = client.submit(perform, job.load(), key=key, workers=[core.address], priority=-order)
         try:
             error = await task.exception()

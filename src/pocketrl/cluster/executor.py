@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from pocketrl.base.checks import number
+from pocketrl.base.errors import unknown
 from pocketrl.cluster import network, recording
 from pocketrl.cluster.connection import connected
-from pocketrl.cluster.defaults import MAX_COST, SILENCE, TRIES, WAIT
+from pocketrl.cluster.defaults import MAX_COST, OBJECTIVES, SILENCE, TRIES, WAIT
 from pocketrl.cluster.devices import Job
 from pocketrl.cluster.dispatch import EAGER_SECONDS, Dispatcher, NoWorkers, WorkersLost
 from pocketrl.cluster.planner import Planner
@@ -51,6 +52,8 @@ class DewExecutor(Executor):
         cores: How many of this machine's cores work: all in a local cluster, none with `listen`.
         policy: `pretrained`, a dew policy or its file, a dew heuristic's name, or `first-free`,
             which gives the oldest job to each worker that is free.
+        objective: `turnaround`, the mean time until a job is back, which is what `policy` is for;
+            or `makespan`, the time until the last is, which is planned for with no policy.
         wait: The seconds with no worker to take them, after which jobs fail with `NoWorkers`.
         tries: The workers that may be lost under a job before it fails with `WorkersLost`.
         silence: The seconds without a heartbeat after which another machine counts as lost.
@@ -65,6 +68,7 @@ class DewExecutor(Executor):
         tls: network.Folder | None = None,
         cores: int | None = None,
         policy: Policy | str | os.PathLike[str] = "pretrained",
+        objective: str = "turnaround",
         wait: float = WAIT,
         tries: int = TRIES,
         silence: float = SILENCE,
@@ -73,7 +77,12 @@ class DewExecutor(Executor):
         for name, value, least in (("wait", wait, 0), ("tries", tries, 1), ("silence", silence, 1)):
             if not value >= least:
                 raise PocketError(f"{name} must be at least {least}, not {value}.")
-        self._planner = Planner(None)
+        if objective not in OBJECTIVES:
+            raise unknown("objective", objective, OBJECTIVES)
+        for_makespan = objective == "makespan"
+        if for_makespan and policy != "pretrained":
+            raise PocketError("A policy places jobs for turnaround. For makespan, leave it out.")
+        self._planner = Planner(None, for_makespan)
         self._dispatcher = Dispatcher(self._planner, wait, tries)
         self._lock = threading.Lock()
         self._arrivals: list[Job] = []
@@ -87,7 +96,7 @@ class DewExecutor(Executor):
         self._thread.start()
         try:
             started.result()
-            if not first_free:  # Numba loads while the workers start
+            if not (first_free or for_makespan):  # Numba loads while the workers start
                 from pocketrl.cluster.placement import Placer
 
                 placer = Placer(policy)

@@ -1,10 +1,12 @@
-"""Addresses, the rule that only mutual TLS leaves loopback, and Dask's settings."""
+"""Addresses, the rule that every port of ours asks for a certificate, and Dask's settings."""
 
 import asyncio
 import logging
 import os
 import ssl
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -14,7 +16,8 @@ from distributed import Scheduler, Security
 from distributed.comm.addressing import unparse_host_port
 
 from pocketrl.base.checks import is_loopback
-from pocketrl.base.errors import PocketError
+from pocketrl.base.errors import PocketError, needs_extra
+from pocketrl.device.database import home
 
 AUTHORITY, MEMBER = "ca.pem", "member.pem"
 PORT = 8786
@@ -50,8 +53,12 @@ class Endpoint(NamedTuple):
         return self.host in ("0.0.0.0", "::")
 
 
-def endpoint(address: str, tls: Folder | None) -> Endpoint:
-    """Read `[tls://]HOST[:PORT]`, and refuse what would leave this machine without TLS."""
+def endpoint(address: str, tls: Folder | None, *, listens: bool = True) -> Endpoint:
+    """Read `[tls://]HOST[:PORT]`, for a process that opens a port or else only connects.
+
+    Other users of this machine can reach loopback, so there the user's own certificates stand in
+    for `tls`. Only a mere client may go without, to a scheduler that is not ours.
+    """
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, PORT if parts.port is None else parts.port
@@ -59,16 +66,36 @@ def endpoint(address: str, tls: Folder | None) -> Endpoint:
         host = None
     if not host or parts.scheme not in ("", "tcp", "tls"):
         raise PocketError(f"{address!r} is not an address. Give HOST:PORT, as 192.0.2.7:{PORT}.")
-    if tls is None:
-        if parts.scheme == "tls" or not is_loopback(host):
-            raise PocketError(
-                f"{address} needs TLS, because a cluster runs whatever its members send. Make "
-                "certificates with `pocketrl dew certs DIR`, and pass --tls DIR on each machine."
-            )
-        return Endpoint("tcp", host, port, Security())
-    if parts.scheme == "tcp":
+    if tls is None and not is_loopback(host):
+        raise PocketError(
+            f"{address} needs TLS, because a cluster runs whatever its members send. Make "
+            "certificates with `pocketrl dew certs DIR`, and pass --tls DIR on each machine."
+        )
+    if parts.scheme != "tcp":
+        return Endpoint("tls", host, port, _security(Path(tls or own_certificates())))
+    if tls is not None:
         raise PocketError(f"{address} is unencrypted, which cannot go with --tls. Drop tcp://.")
-    return Endpoint("tls", host, port, _security(Path(tls)))
+    if listens:
+        raise PocketError(
+            f"{address} asks for no certificate, so any user of this machine could run programs "
+            "as you. Drop tcp://."
+        )
+    return Endpoint("tcp", host, port, Security())
+
+
+def own_certificates() -> Path:
+    """Return the folder of this user's certificates for loopback, which the first use makes."""
+    folder = home() / "loopback-certs"
+    if not folder.exists():
+        with needs_extra("cluster"):
+            from pocketrl.cluster.certificates import make_certificates
+
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            make_certificates(made := Path(scratch, folder.name))
+            with suppress(OSError):  # a scheduler and a worker that start together both try
+                made.rename(folder)
+    return folder
 
 
 def _security(folder: Path) -> Security:
@@ -89,7 +116,7 @@ def explain(error: BaseException) -> str:
     """Return why a connection failed."""
     if isinstance(error.__cause__, ssl.SSLError):
         return "its certificates are not ours: copy the same --tls folder to each machine"
-    return "nothing answers there, or only one side has --tls"
+    return "nothing answers there, or what does has no TLS (for Dask's own, write tcp://)"
 
 
 def quieten() -> None:

@@ -2,7 +2,8 @@
 
 Jobs are placed as they arrive, as in the simulator, but they wait here and not on the workers. So
 when a core runs dry, a device comes or goes, or costs prove different, they are placed again.
-Of jobs that arrive together, the smallest goes first. None is overtaken by a later burst.
+For turnaround, the smallest of the jobs that arrive together goes first, and none is overtaken by a
+later burst. For makespan, the largest of all goes first.
 """
 
 import heapq
@@ -12,6 +13,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from pocketrl.cluster import makespan
 from pocketrl.cluster.costs import Costs
 from pocketrl.cluster.devices import Core, Job
 
@@ -25,14 +29,16 @@ RECALLED = 32  # earlier jobs that a new ledger is told of, so that it knows the
 BURST_GAP, BURST_SECONDS = 0.025, 0.25  # between the jobs of a burst, and from its first to last
 LIKE_BYTES = 4096  # inputs that differ by less say nothing of which job is smaller
 MOST_AHEAD = 16
+STALLED_SECONDS = 0.2  # past a job's expected end, after which the jobs behind it are stranded
 EARLY = 3.0  # a job is sent once its start is this many trips away, and known that closely
 
 
 class Planner:
-    """With no `placer`, each free core takes the oldest job."""
+    """It plans `for_makespan` itself. Otherwise the `placer` chooses or, with none, each free core
+    takes the oldest job."""
 
-    def __init__(self, placer: "Placer | None") -> None:
-        self.placer, self.costs = placer, Costs()
+    def __init__(self, placer: "Placer | None", for_makespan: bool = False) -> None:
+        self.placer, self.for_makespan, self.costs = placer, for_makespan, Costs()
         self.cores: list[Core] = []  # those that take work
         self.backlog: list[Job] = []  # a heap of those not placed yet
         self._burst = self._last_arrival = -BURST_SECONDS
@@ -50,12 +56,18 @@ class Planner:
             self._burst = job.arrival
         self._last_arrival = job.arrival
         size = job.input // LIKE_BYTES if job.cost is None else job.cost
-        job.rank = (self._burst, job.kind, size, next(self._count))
+        turn = (0.0, -size) if self.for_makespan else (self._burst, job.kind, size)
+        job.rank = (*turn, next(self._count))
         heapq.heappush(self.backlog, job)
 
     def put_back(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
             heapq.heappush(self.backlog, job)
+
+    def take_back(self, job: Job) -> None:
+        """Place again a job that was recalled from its worker."""
+        self.put_back([job])
+        self._outdated = True
 
     def drop_all(self) -> list[Job]:
         """Forget and return the jobs that have not been sent."""
@@ -82,10 +94,8 @@ class Planner:
 
     def due(self, now: float) -> Iterator[tuple[Core, Job]]:
         """Place what is waiting, and yield the jobs to send now, each with its core."""
-        if self.placer is None:
-            self._share_out()
-        elif self.cores and (self.backlog or self._queued):
-            self._plan(self.placer, now)
+        if self.cores and (self.backlog or self._queued):
+            self._plan(now)
         if now >= self._looked_at + LOOK_SECONDS:  # room also comes as jobs near their end
             self._looked_at, self._touched = now, dict.fromkeys(self.cores)
         touched, self._touched = self._touched, {}
@@ -100,6 +110,18 @@ class Planner:
 
     def speed(self, core: Core) -> float:
         return self.costs.speeds[core.device.report.device]
+
+    def has_idle_core(self) -> bool:
+        return any(not core.queue and not core.ahead for core in self.cores)
+
+    def is_stalled(self, core: Core, now: float) -> bool:
+        """Say whether a core's job has run well past the time that it should have taken."""
+        return self._replans and self._lateness(core, core.ahead[0], now) > STALLED_SECONDS
+
+    @property
+    def _replans(self) -> bool:
+        """The paper's heuristics stand by their choices."""
+        return self.for_makespan or bool(self.placer and self.placer.forecasts)
 
     def _share_out(self) -> None:
         for core in sorted(self.cores, key=self.speed, reverse=True):
@@ -117,24 +139,52 @@ class Planner:
             core.queue.clear()
         self._queued = 0
 
-    def _plan(self, placer: "Placer", now: float) -> None:
+    def _plan(self, now: float) -> None:
         began = time.perf_counter()
-        anew = self._outdated or (now >= self._may_plan_at and self._worth_planning(placer, now))
-        if anew:
-            self._start_over(placer, now)
-        while self.backlog and self._queued < WINDOW * len(self.cores):
-            job = heapq.heappop(self.backlog)
-            self._enqueue(self.cores[placer.place(now, *self._book(job))], job)
+        anew = self._outdated or (now >= self._may_plan_at and self._worth_planning(now))
+        if self.placer:
+            if anew:
+                self._start_over(self.placer, now)
+            while self.backlog and self._queued < WINDOW * len(self.cores):
+                job = heapq.heappop(self.backlog)
+                self._enqueue(self.cores[self.placer.place(now, *self._book(job))], job)
+        elif not self.for_makespan:
+            self._share_out()
+        elif anew:
+            self._plan_makespan(now)
         if anew:
             spent = time.perf_counter() - began
             self._planned_at, self._may_plan_at = now, now + spent / PLANNING_SHARE
 
-    def _worth_planning(self, placer: "Placer", now: float) -> bool:
-        if not placer.forecasts:  # the paper's heuristics stand by their choices
+    def _worth_planning(self, now: float) -> bool:
+        if not self._replans:
             return False
         if now >= self._planned_at + REPLAN_SECONDS or (self.costs.stale and not self._queued):
             return True
-        return any(not core.queue and not core.ahead for core in self.cores)
+        if self.for_makespan and self.backlog:  # which only a new plan draws on
+            return not all(core.queue for core in self.cores)
+        return self.has_idle_core()
+
+    def _plan_makespan(self, now: float) -> None:
+        """Share the largest waiting jobs out anew, on what is known now."""
+        self._withdraw()
+        if self.costs.stale:
+            self.costs.refit()
+        count = min(len(self.backlog), WINDOW * len(self.cores))
+        jobs = [heapq.heappop(self.backlog) for _ in range(count)]
+        work = np.zeros(count, makespan.JOB)
+        for number, job in enumerate(jobs):
+            kind = self.costs.kinds[job.kind]
+            work[number] = kind.ops(job.size), job.input + kind.output
+        cores = np.array([self._describe(core, now) for core in self.cores], makespan.CORE)
+        for job_number, core_number in makespan.plan(work, cores, improve=not self.backlog):
+            self._enqueue(self.cores[core_number], jobs[job_number])
+        self._outdated = False
+
+    def _describe(self, core: Core, now: float) -> tuple[float, ...]:
+        """Return a core as `makespan.CORE` has it."""
+        busy = sum(self._seconds_left(core, job, now) for job in core.ahead)
+        return self.speed(core), core.rate, core.device.latency, busy, core.device.seconds_of_work
 
     def _start_over(self, placer: "Placer", now: float) -> None:
         """Open a new ledger, on what is known now, with the jobs that cannot be moved."""
@@ -159,11 +209,17 @@ class Planner:
 
     def _seconds_left(self, core: Core, job: Job, now: float) -> float:
         """The less a job's cost is known, the less the time it has run says of what is left."""
-        kind = self.costs.kinds[job.kind]
-        whole = kind.ops(job.size) / self.speed(core)
+        whole, late = self._seconds(core, job), self._lateness(core, job, now)
+        doubt = whole * self.costs.kinds[job.kind].spread
+        return min(whole, -late) if late < -doubt else max(late, doubt)
+
+    def _seconds(self, core: Core, job: Job) -> float:
+        return self.costs.kinds[job.kind].ops(job.size) / self.speed(core)
+
+    def _lateness(self, core: Core, job: Job, now: float) -> float:
+        """Return the seconds by which a sent job has outlasted its forecast; below 0 until then."""
         spent = now - job.started if job is core.ahead[0] else 0.0
-        late = spent - core.device.latency - job.input / core.rate - whole
-        return min(whole, -late) if late < -whole * kind.spread else max(late, whole * kind.spread)
+        return spent - core.device.latency - job.input / core.rate - self._seconds(core, job)
 
     def _has_room(self, core: Core, job: Job, now: float) -> bool:
         """Sending early hides the trip, but the job cannot be moved any more."""
@@ -171,6 +227,8 @@ class Planner:
             return not (core.sent and (job.losses or core.sent[0].losses))
         if job.losses or ahead[0].losses or len(ahead) >= MOST_AHEAD:
             return False  # a job that may kill its worker goes alone, so that no other is blamed
+        if self.is_stalled(core, now):
+            return False
         left = [self._seconds_left(core, each, now) for each in ahead]
         doubt = sum(self.costs.kinds[j.kind].spread * s for j, s in zip(ahead, left, strict=True))
         until_free = sum(left) + sum(each.input for each in ahead[1:]) / core.rate

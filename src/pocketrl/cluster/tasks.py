@@ -1,23 +1,30 @@
 """What runs inside a Dask worker's process, around each job."""
 
+import io
 import json
 import os
+import random
+import tempfile
 import time
 import traceback
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from distributed import get_worker
-from distributed.protocol import deserialize_bytes, serialize_bytes
+import cloudpickle
+import numpy as np
+from distributed import Worker, get_worker
+from distributed.worker_state_machine import TaskState
 
 from pocketrl.base.writing import patiently
 
 METRIC = "pocketrl"  # the report's name in a worker's heartbeat
 REPORT_FILE = "POCKETRL_REPORT"  # the variable that tells a device's processes where it is
 OWN_CPU = "POCKETRL_CPU"  # the one that tells a process which CPU is its own, if one is
+
+_recalled: weakref.WeakSet[TaskState] = weakref.WeakSet()
 
 
 class Report(NamedTuple):
@@ -47,22 +54,63 @@ def read_report(worker: Any = None) -> dict[str, Any]:
     return json.loads(patiently(Path(path).read_bytes)) if path else {}
 
 
+def lasting_folder() -> Path:
+    """Return the user's temporary folder. A worker's own, inside it, goes when the worker does."""
+    report = os.environ.get(REPORT_FILE)
+    return Path(report).parents[1] if report else Path(tempfile.gettempdir())
+
+
+class _Packer(cloudpickle.Pickler):
+    """`np.random.rand` and `random.random` are methods of a global generator. A copy of that would
+    give every job the same numbers, so they travel as names of the worker's own."""
+
+    def reducer_override(self, value: object) -> Any:
+        for get in (_numpy_generator, _python_generator):
+            if value is get():
+                return get, ()
+        return super().reducer_override(value)
+
+
+def _numpy_generator() -> object:
+    return np.random.mtrand._rand
+
+
+def _python_generator() -> object:
+    return random.seed.__self__  # type: ignore[attr-defined]
+
+
 def pack(value: Any) -> bytes:
-    """Have Dask serialise a call or a result here, not in transit.
+    """Serialise a call or a result here, not in transit.
 
     That gives its size, and what the other side cannot load fails one job, not a connection.
     """
-    return serialize_bytes(SimpleNamespace(value=value), on_error="raise")
+    _Packer(file := io.BytesIO()).dump(value)
+    return file.getvalue()
 
 
 def unpack(packed: bytes) -> Any:
-    return deserialize_bytes(packed).value
+    return cloudpickle.loads(packed)
+
+
+def recall(keys: Sequence[str], dask_worker: Worker) -> list[str]:
+    """See that these jobs never start, and return those for which that was in time.
+
+    This runs on the worker's event loop, which is also what starts them.
+    """
+    tasks = (dask_worker.state.tasks.get(key) for key in keys)
+    waiting = [task for task in tasks if task and task.state == "ready"]
+    _recalled.update(waiting)
+    return [str(task.key) for task in waiting]
 
 
 def perform(call: bytes) -> Reply:
-    """Make a packed call, unless the device has begun to rest since it was sent."""
-    if read_report().get("resting"):
+    """Make a packed call, unless it was recalled or the device has begun to rest."""
+    report, worker = read_report(), get_worker()
+    if report.get("resting") or worker.state.tasks.get(worker.get_current_task()) in _recalled:
         return Reply()
+    if report:  # one job at a time. It starts as a new process would, not as a fork or a successor
+        random.seed()
+        np.random.seed()
     started = time.perf_counter()
     try:
         function = unpack(call)

@@ -23,9 +23,9 @@ from distributed import Status, Worker
 from distributed.comm import connect, get_address_host
 
 from pocketrl.base import checks
-from pocketrl.cluster import network
-from pocketrl.cluster.commands import kill_tree
+from pocketrl.cluster import environment, network
 from pocketrl.cluster.gauges import Gauges
+from pocketrl.cluster.processes import POSIX, kill_session, kill_tree
 from pocketrl.cluster.tasks import METRIC, OWN_CPU, REPORT_FILE, read_report
 
 MAX_CORES = 1024
@@ -37,7 +37,6 @@ ONE_THREAD = {
     "VECLIB_MAXIMUM_THREADS": "1",
     "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
 }
-POSIX = os.name == "posix"
 FORKS = POSIX and sys.platform != "darwin"  # whose system libraries do not survive it
 
 
@@ -61,7 +60,8 @@ def serve(
         tempfile.TemporaryDirectory(prefix="pocketrl-", ignore_cleanup_errors=True) as scratch,
         suppress(KeyboardInterrupt),
     ):
-        os.environ.update(ONE_THREAD, TMPDIR=scratch, **{REPORT_FILE: f"{scratch}/report.json"})
+        ours = {"TMPDIR": scratch, REPORT_FILE: f"{scratch}/report.json", OWN_CPU: ""}
+        os.environ.update(environment.overrides(**ONE_THREAD, **ours))
         asyncio.run(Supervisor(where, count, gauges or Gauges(), say).run())
 
 
@@ -124,7 +124,7 @@ class Supervisor:
                     while process.is_alive():
                         await asyncio.sleep(WATCH_SECONDS)
                 finally:
-                    _end_group(process.pid)
+                    _end_core(process.pid)
                     process.kill()
                     process.join()
 
@@ -156,28 +156,28 @@ def _be_a_core(where: network.Endpoint, host: str, scratch: str, cpu: str) -> No
             await asyncio.sleep(WATCH_SECONDS)
 
     if POSIX:
-        os.setpgid(0, 0)  # which also keeps Ctrl-C from jobs, where it would pass for their failure
-        for stop in (signal.SIGTTIN, signal.SIGTTOU):  # a job's prompt fails, and freezes nothing
-            signal.signal(stop, signal.SIG_IGN)
+        # With no terminal, a job's prompt fails and freezes nothing, and Ctrl-C does not pass for
+        # the job's own failure.
+        os.setsid()
     else:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # it is the supervisor's to handle
     tempfile.tempdir = os.environ["TMPDIR"] = scratch
     os.environ[OWN_CPU] = cpu
+    environment.restore("PYTHONPATH")  # ours is in `sys.path` by now, and would harm another Python
     network.quieten()
     dask.config.set(network.SETTINGS)
     try:
         asyncio.new_event_loop().run_until_complete(work())
     finally:
-        _end_group(os.getpid())  # with no wait for a job whose result nobody could fetch
+        _end_core(os.getpid())  # with no wait for a job whose result nobody could fetch
 
 
-def _end_group(pid: int) -> None:
+def _end_core(pid: int) -> None:
     """End a core's process, and every program that its jobs have started."""
-    if not POSIX:
+    if POSIX:
+        kill_session(pid)
+    else:
         kill_tree(pid)
-        return
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
 
 
 def serve_parent() -> None:

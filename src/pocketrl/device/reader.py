@@ -13,7 +13,7 @@ from pocketrl.device import sensors as built_in
 from pocketrl.device.sensor import ClockSensor, MissingSensor, Sensor, SensorError, State
 from pocketrl.policy import Inputs, PocketError
 
-log = logging.getLogger("pocketrl.device")
+log = logging.getLogger("pocketrl")
 
 MAX_STUCK = 4  # threads that one sensor may leave hanging before it is no longer called
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from pocketrl.base.sheet import NUMBERS
+
 # A spreadsheet that expects semicolons or tabs starts a cell after each, and a row after a break.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]*[=+\-@])|^(?=[\t\r])""")
 
@@ -21,4 +23,10 @@ def write_csv(
 
 
 def _inert(cell: object) -> object:
-    return _FORMULA.sub("'", cell) if isinstance(cell, str) else cell
+    if not isinstance(cell, str) or _is_number(cell):
+        return cell
+    return _FORMULA.sub("'", cell)
+
+
+def _is_number(text: str) -> bool:
+    return any(form.fullmatch(text.strip(" ").removesuffix("%")) for form in NUMBERS.values())

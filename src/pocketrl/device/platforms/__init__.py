@@ -29,9 +29,7 @@ def current() -> str:
     if sys.platform == "ios":
         return "ios"
     # Android hides sysfs from apps, so there the Linux back end would find no battery.
-    android = hasattr(sys, "getandroidapilevel") or {"ANDROID_ROOT", "ANDROID_DATA"} <= {
-        *os.environ
-    }
+    android = hasattr(sys, "getandroidapilevel") or "ANDROID_DATA" in os.environ
     if android or "TERMUX_VERSION" in os.environ or "com.termux" in sys.prefix:
         return "termux"
     return "linux" if sys.platform == "linux" else "desktop"
