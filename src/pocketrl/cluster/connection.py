@@ -18,7 +18,12 @@ from pocketrl.cluster.processes import OWN_GROUP, POSIX
 from pocketrl.cluster.worker import ONE_THREAD, count_cores
 
 CONNECT_SECONDS, STOP_SECONDS, POLL_SECONDS = 10.0, 15.0, 0.01
-LOCAL_WORKER = "from pocketrl.cluster.worker import serve_parent; serve_parent()"
+LOCAL_WORKER = """
+from pocketrl.cluster.processes import start_fork_server
+start_fork_server()
+from pocketrl.cluster.worker import serve_parent
+serve_parent()
+"""
 
 
 @asynccontextmanager

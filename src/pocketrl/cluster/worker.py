@@ -4,6 +4,7 @@ Dask's own nanny gives up when the scheduler goes, so here each process is simpl
 """
 
 import asyncio
+import gc
 import json
 import math
 import multiprocessing
@@ -25,7 +26,7 @@ from distributed.comm import connect, get_address_host
 from pocketrl.base import checks
 from pocketrl.cluster import environment, network
 from pocketrl.cluster.gauges import Gauges
-from pocketrl.cluster.processes import POSIX, kill_session, kill_tree
+from pocketrl.cluster.processes import FORKS, POSIX, kill_session, kill_tree, start_fork_server
 from pocketrl.cluster.tasks import METRIC, OWN_CPU, REPORT_FILE, read_report
 
 MAX_CORES = 1024
@@ -37,7 +38,6 @@ ONE_THREAD = {
     "VECLIB_MAXIMUM_THREADS": "1",
     "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
 }
-FORKS = POSIX and sys.platform != "darwin"  # whose system libraries do not survive it
 
 
 def count_cores(cores: int | None) -> int:
@@ -75,10 +75,9 @@ class Supervisor:
         self.file = Path(os.environ[REPORT_FILE])
         self._said: dict[str, str] = {}
         self._context: Any = multiprocessing.get_context("forkserver" if FORKS else "spawn")
-        if FORKS:  # from one server, so that the processes share Dask's memory and start at once
-            self._context.set_forkserver_preload([__name__])
 
     async def run(self) -> None:
+        start_fork_server()
         self._publish()
         async with asyncio.TaskGroup() as group:
             for cpu in _own_cpus(self.cores):
@@ -117,7 +116,7 @@ class Supervisor:
             with tempfile.TemporaryDirectory(
                 dir=self.file.parent, ignore_cleanup_errors=True
             ) as tmp:
-                arguments = (self.where, host, tmp, cpu)
+                arguments = (self.where, host, {**os.environ, "TMPDIR": tmp, OWN_CPU: cpu})
                 process = self._context.Process(target=_be_a_core, args=arguments)
                 process.start()
                 try:
@@ -135,7 +134,7 @@ def _own_cpus(cores: int) -> list[str]:
     return list(map(str, cpus)) if len(cpus) == cores else [""] * cores
 
 
-def _be_a_core(where: network.Endpoint, host: str, scratch: str, cpu: str) -> None:
+def _be_a_core(where: network.Endpoint, host: str, variables: dict[str, str]) -> None:
     """Be one Dask worker, for as long as both the scheduler and the supervisor last."""
 
     async def work() -> None:
@@ -145,7 +144,7 @@ def _be_a_core(where: network.Endpoint, host: str, scratch: str, cpu: str) -> No
             memory_limit=0,
             security=where.security,
             host=host,
-            local_directory=scratch,
+            local_directory=tempfile.tempdir,
             death_timeout=JOIN_SECONDS,
             metrics={METRIC: read_report},
             dashboard=False,
@@ -161,8 +160,8 @@ def _be_a_core(where: network.Endpoint, host: str, scratch: str, cpu: str) -> No
         os.setsid()
     else:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # it is the supervisor's to handle
-    tempfile.tempdir = os.environ["TMPDIR"] = scratch
-    os.environ[OWN_CPU] = cpu
+    os.environ.update(variables)  # the fork server may be older than some
+    tempfile.tempdir = variables["TMPDIR"]
     environment.restore("PYTHONPATH")  # ours is in `sys.path` by now, and would harm another Python
     network.quieten()
     dask.config.set(network.SETTINGS)
@@ -193,6 +192,7 @@ def serve_parent() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     threading.Thread(target=watch, daemon=True).start()
     serve(address, tls or None, int(cores), _Tireless(reserve=0), say=lambda line: None)
+    gc.freeze()  # the coordinator is waiting, and a last search for garbage is of no use
 
 
 class _Tireless(Gauges):
