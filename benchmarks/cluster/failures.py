@@ -55,7 +55,7 @@ def main():
         ]
         deadline = time.monotonic() + DEADLINE
 
-        table = harness.Table("Results", "Event")
+        table = harness.Table("Results", "Event".ljust(44))
 
         def after(count, event):
             while len(stored) < count:

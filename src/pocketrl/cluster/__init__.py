@@ -1,4 +1,4 @@
-"""Real jobs on real devices: Dask carries them, and a dew policy says where they go.
+"""Real jobs on real devices: Dask carries them, and a planner says where they go.
 
 A worker imports only `worker`, `tasks`, `commands` and what they use, none of which needs a
 simulator. `placement` alone touches the ledger.
