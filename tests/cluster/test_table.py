@@ -46,10 +46,10 @@ def test_tables_as_people_save_them(text):
 
 
 @settings(derandomize=True, max_examples=60, suppress_health_check=list(HealthCheck), deadline=None)
-@given(st.text("a\"';,|$(){}#` \n\\é*", max_size=12).map(str.strip))
+@given(st.text("a\"';,|$(){}#` \n\\é*", max_size=12))
 def test_a_cell_is_one_argument_whatever_it_holds(cell):
     with Path("jobs.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([["a", "b"], [cell, "1"]])
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows([["a", "b"], [cell, "1"]])
     (command,) = read_commands(Path("jobs.csv"), ["echo", "{a}", "{b}"], [], None)
     assert command.words == ["echo", cell, "1"]
 
@@ -74,6 +74,14 @@ def test_the_results_keep_columns_whose_names_repeat_or_are_empty():
         batch.results[1] = {"exit_code": 0}
         header, (row,) = batch.table()
     assert (header[-5:], row[-5:]) == (["a", "note", "note", "", ""], ["1", "x", "y", "z", "w"])
+
+
+def test_spaces_inside_quotes_belong_to_the_cell():
+    for name in ("x", " x"):
+        Path(name).touch()
+    (command,) = read('a,b,c,d\n" x", "y ""z"" " , w ," 2"', "cat", "{a}", "{b}", "{c}", cost="d")
+    assert command.words == ["cat", " x", 'y "z" ', "w"]
+    assert (command.inputs.sent, command.cost) == ([" x"], 2)
 
 
 def test_other_braces_are_text():

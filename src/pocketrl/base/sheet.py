@@ -58,8 +58,11 @@ class Sheet:
         self.separator, (line, self.header) = max(candidates, key=rank, default=(",", (1, [])))
         self.place, self.names = Place(path, line), list(map(fold, self.header))
 
-    def rows(self, most: int) -> Iterator[Row]:
-        """Yield up to `most` rows below the header, each as wide as the header."""
+    def rows(self, most: int, *, keep_quoted: bool = False) -> Iterator[Row]:
+        """Yield up to `most` rows below the header, each as wide as the header.
+
+        Spaces round a cell are dropped; with `keep_quoted`, only those outside its quotes.
+        """
         file, named = Place(self.path), _filled(self.header)
         separators = sum(line.count(self.separator) for line in self._lines)
         file.check_count("cells", separators, MAX_CELLS)
@@ -68,14 +71,14 @@ class Sheet:
         width = len(self.header) if named > 1 or not self.header[0] else 1
         rows = (
             (line, cells)
-            for line, cells in self._parse(self.separator, careful=True)
-            if line > self.place.line and (named == 1 or cells != self.header)
+            for line, cells in self._parse(self.separator, careful=True, keep_quoted=keep_quoted)
+            if line > self.place.line and (named == 1 or list(map(str.strip, cells)) != self.header)
         )
         for count, (line, cells) in enumerate(rows, 1):
             if count > most or count * len(self.header) > MAX_CELLS:
                 file.check_count("jobs", count, most)
                 file.check_count("cells", count * len(self.header), MAX_CELLS)
-            if any(cells[width:]):
+            if any(map(str.strip, cells[width:])):
                 raise Place(self.path, line).error(
                     f"The row has more cells than the header on line {self.place.line}. Put "
                     f"quotes round a cell with a {self.separator!r} in it."
@@ -116,16 +119,19 @@ class Sheet:
         with suppress(ValueError):  # it may be the wrong separator; if not, `rows` gives the cause
             yield from itertools.islice(self._parse(separator, careful=False), HEADER_WITHIN)
 
-    def _parse(self, separator: str, *, careful: bool) -> Iterator[Row]:
+    def _parse(self, separator: str, *, careful: bool, keep_quoted: bool = False) -> Iterator[Row]:
         """Yield the rows that are not empty."""
         reader, done = csv.reader(self._lines, delimiter=separator, skipinitialspace=True), 0
         try:
             for row in reader:
-                if careful and reader.line_num > done + 1:  # a stray quote would swallow rows
-                    own = self._lines[done : reader.line_num]
+                own = self._lines[done : reader.line_num]
+                if careful and len(own) > 1:  # a stray quote would swallow rows
                     next(csv.reader(own, reader.dialect, strict=True))
                 done = reader.line_num
                 if any(row) and any(cells := [cell.strip() for cell in row]):
+                    if keep_quoted and cells != row:
+                        quoted = _quoted_cells("".join(own), separator)
+                        cells = [quoted.get(index, cell) for index, cell in enumerate(cells)]
                     yield done, cells
         except csv.Error as error:
             raise Place(self.path, done + 1).error(
@@ -138,6 +144,17 @@ def plain_number(cell: str, mark: str) -> str:
     if cell.isdecimal() or not NUMBERS[mark].fullmatch(cell):
         return cell
     return re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(",", ".")
+
+
+def _quoted_cells(row: str, separator: str) -> dict[int, str]:
+    """Return the cells that stand in quotes, by their places, which `csv` does not tell."""
+    mark = re.escape(separator)
+    cells = re.finditer(rf' *(?:"((?:[^"]|"")*+)")?([^{mark}]*){mark}?', row)
+    return {
+        index: cell[1].replace('""', '"')
+        for index, cell in enumerate(cells)
+        if cell[1] and not cell[2].strip()
+    }
 
 
 def _filled(cells: list[str]) -> int:

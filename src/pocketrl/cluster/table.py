@@ -56,10 +56,10 @@ def read_commands(
 
 
 def _rows(sheet: Sheet) -> list[Row]:
-    if not (rows := list(sheet.rows(MAX_JOBS))):
+    if not (rows := list(sheet.rows(MAX_JOBS, keep_quoted=True))):
         raise PocketError(f"{sheet.path} has a header, but no job below it.")
     line, last = rows[-1]
-    if TOTAL.fullmatch(last[0]) and len(last) > 1:
+    if TOTAL.fullmatch(last[0].strip()) and len(last) > 1:
         raise Place(sheet.path, line).error(
             "This looks like a row of totals. Delete it or, if it is a job, move it up."
         )
