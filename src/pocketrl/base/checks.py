@@ -3,7 +3,7 @@
 import ipaddress
 import math
 import sys
-from numbers import Real
+from numbers import Integral, Real
 from typing import cast
 
 import numpy as np
@@ -22,8 +22,9 @@ def number(
 
 def count(name: str, value: object, high: float = math.inf, low: float = 1) -> int:
     """Return a whole number from `low` to `high`, or refuse it by name."""
-    number(name, value, low, high, whole=True)
-    return int(cast(int, value))
+    if not (isinstance(value, Integral) and is_number(value, low, high, whole=True)):
+        raise PocketError(wrong_number(name, value, low, high, whole=True))
+    return int(value)
 
 
 def is_number(value: object, low: float, high: float, *, whole: bool) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from pocketrl.base.checks import count, number
+from pocketrl.base.checks import number
 from pocketrl.base.errors import PocketError, unknown
 from pocketrl.policy.layers import ACTIVATIONS
 
@@ -86,7 +86,7 @@ def check(
         return tuple(check(name, item, 0, low, high) for item in items)
     kind = type(default)
     if kind is int:
-        return count(f"Setting {name}", value, high, low)
+        return int(number(f"Setting {name}", value, low, high, whole=True))  # such as 2e6
     if kind is float:
         return number(
             f"Setting {name}", str(value) if isinstance(value, bool) else value, low, high
