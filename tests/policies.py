@@ -2,13 +2,17 @@
 
 import numpy as np
 
-from pocketrl.policy import Actions, Field, Inputs, Interface, Policy
+from pocketrl.policy import Actions, Field, Inputs, Interface, Network, Policy
+from pocketrl.policy.layers import Priced
 from pocketrl.training.algorithms.es import ESSettings
 from pocketrl.training.networks import build_network
 
 VECTOR = Inputs((Field("raw", (3,)), Field("level", low=0, high=9), Field("kind", categories=4)))
 SET = Inputs((Field("a"), Field("b", low=0, high=9)), "set")
 WIDE_SET = Inputs(tuple(map(Field, "abcde")), "set")
+MIXED = Inputs(
+    (Field("a", (16, 17, 2), image=True), *VECTOR.fields, Field("b", (16, 16), image=True))
+)
 THREE = Actions(names=("x", "y", "z"))
 
 
@@ -24,8 +28,9 @@ KINDS = {
     "continuous": (VECTOR, Actions("continuous", shape=(2,), low=(0, -3e38), high=(1, 3e38)), {}),
     "per-device": (SET, Actions("set"), {}),
     "per-device dueling": (SET, Actions("set"), {"dueling": True}),
-    "priced": (WIDE_SET, Actions("set"), {"terms": 2, "hidden": (8,)}),
+    "priced": (WIDE_SET, Actions("set"), {}),
     "patches": (image(31, 45), THREE, {"stack": 2}),
+    "images beside vectors": (MIXED, THREE, {"stack": 2}),
     "channels first": (image(3, 32, 32), THREE, {}),
     "nature": (image(45, 38, 3), THREE, {"network": "nature", "stack": 2}),
 }
@@ -35,9 +40,10 @@ def make_policy(kind, rng):
     inputs, actions, settings = KINDS[kind]
     settings = dict(settings)
     dueling, interface = settings.pop("dueling", False), Interface(inputs, actions)
-    network = build_network(
-        interface, ESSettings(**{"hidden": (8, 8), **settings}), dueling=dueling
-    )
+    if kind == "priced":
+        network = Network(inputs, (Priced(2, 8),))
+    else:
+        network = build_network(interface, ESSettings(hidden=(8, 8), **settings), dueling=dueling)
     weights = network.init(rng)
     for layer in weights:
         for name in layer.keys() - {"w"}:

@@ -17,6 +17,7 @@ from pocketrl.device.matching import match_actions, names_nothing, spans
 from pocketrl.device.sensor import ClockSensor
 from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.factory import EnvFactory, WorldLike
+from pocketrl.envs.usage import Borrowed
 from pocketrl.policy import Interface, PocketError
 
 DAY = 86_400
@@ -65,10 +66,11 @@ def simulate(
     number("observe_every", observe_every, 1e-3)
     number("train_every", train_every, 1e-3)
     if isinstance(world, gymnasium.Env):
-        factory = EnvFactory(lambda: _Borrowed(world))
+        factory = EnvFactory(lambda: Borrowed(world))
     else:
         factory = EnvFactory(world, options)
-    interface = factory.interface
+    factory.usage.single = isinstance(world, gymnasium.Env)
+    interface = factory.interface.as_version_1()  # an agent's sensors do their own encoding
     if interface.inputs.kind != "vector" or interface.actions.kind != "discrete":
         raise PocketError(f"An agent reads values and chooses one action, unlike {interface}.")
     readings = _readings(agent, interface, factory.name)
@@ -164,11 +166,6 @@ def _value(sensor: Sensor, numbers: list[float]) -> Any:
     if sensor.labels and not sensor.preprocess and max(numbers) < len(sensor.labels):
         return sensor.reading(numbers)
     return numbers[0] if len(numbers) == 1 else numbers
-
-
-class _Borrowed(gymnasium.Wrapper):
-    def close(self) -> None:
-        """Leave the user's own environment open."""
 
 
 class _CallableModule(ModuleType):

@@ -8,7 +8,8 @@ import pytest
 
 import pocketrl
 from pocketrl.api.playing import Showing
-from pocketrl.envs import factory
+from pocketrl.envs import outside
+from pocketrl.envs.factory import EnvFactory
 
 
 class Blind(gymnasium.Env):
@@ -69,9 +70,9 @@ def test_windows_coarse_cpu_clock_tells_work_from_waiting(share, processes, monk
     clocks.perf_counter = perf_counter
     clocks.thread_time = lambda: clocks.now * share // tick * tick
     for name, value in {"time": clocks, "CPU_TICK": tick, "PROBE_SECONDS": 0.2}.items():
-        monkeypatch.setattr(factory, name, value)
+        monkeypatch.setattr(outside, name, value)
     monkeypatch.setenv("POCKETRL_THREADS", "2")
-    assert factory.EnvFactory(lambda: gymnasium.make("CartPole-v1"))._processes(
+    assert EnvFactory(lambda: gymnasium.make("CartPole-v1"))._outside._processes(
         32
     ) == pytest.approx(processes, rel=0.15)
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pocketrl import PocketError
 from pocketrl.export import export
 from pocketrl.policy import Actions, Field, Inputs, Interface, Policy
 from pocketrl.policy.table import Table
@@ -44,6 +45,13 @@ def test_tables_are_exported(nearest, expected, tmp_path):
     observations = np.array([[1], [5], [4]], np.float32)
     (actions,) = session_of(policy, tmp_path).run(["action"], {"observation": observations})
     assert actions.tolist() == policy.act(observations).tolist() == expected
+
+
+def test_a_model_that_acts_otherwise_is_not_written(monkeypatch, tmp_path):
+    monkeypatch.setattr("pocketrl.export.onnx._activate", lambda graph, name, x: graph("Neg", x))
+    with pytest.raises(PocketError, match="acts otherwise"):
+        export(make_policy("continuous", np.random.default_rng(0)), tmp_path / "policy.onnx")
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_policy_trained_with_masks_cannot_be_run_without_one(train, tmp_path):

@@ -115,7 +115,7 @@ def test_loading_and_acting_needs_only_numpy(tmp_path):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda header, arrays: header.update(version=2), "format version 2.*Upgrade"),
+        (lambda header, arrays: header.update(version=3), "format version 3.*Upgrade"),
         (lambda header, arrays: header.update(format="pocketrl checkpoint"), "checkpoint file"),
         (lambda header, arrays: header["layers"][1].update(units=9), r"\(8, 8\), not \(8, 9\)"),
         (lambda header, arrays: header["interface"]["actions"].update(low=[2**64]), "contradict"),

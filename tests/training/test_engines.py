@@ -102,7 +102,7 @@ def fitted(engine, case, rows, order):
     )
     trained = engine.network(layout, flat)
     trained.freeze(flat[::-1].copy())
-    figures = engine.optimizer([(trained, loss)])(batch, order, 1e-3, Coefficients(0.1, 0.5, 0.2))
+    figures = engine.optimizer([(trained, loss)])(batch, order, [1e-3], Coefficients(0.1, 0.5, 0.2))
     engine.close()
     return trained.state(), figures, batch.errors
 

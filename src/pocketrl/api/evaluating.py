@@ -1,9 +1,12 @@
 """`pocketrl.evaluate`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
+from pocketrl.base.errors import PocketError
 from pocketrl.envs.factory import EnvFactory, WorldLike
+from pocketrl.envs.watchdog import watching_for_hangs
 from pocketrl.evaluation.entrants import PolicyLike
 from pocketrl.evaluation.scores import Comparison, compare
 
@@ -18,6 +21,7 @@ def evaluate(
     seed: int = 0,
     options: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Comparison:
     """Score policies on the same episodes, each taking its best actions.
 
@@ -30,7 +34,15 @@ def evaluate(
         episodes: How many. They have the seeds from `seed` on.
         options: Keywords for the world.
         max_steps: Where to cap an episode. By default only one with no time limit is capped.
+        settings: `{"envs": 1}` opens one copy only, as a robot or a serial port needs.
     """
     several = isinstance(policies, Sequence) and not isinstance(policies, str)
     entrants: Any = policies if several else [policies]
-    return compare(EnvFactory(world, options), entrants, episodes, seed, max_steps)
+    if settings and dict(settings) != {"envs": 1}:
+        raise PocketError(
+            f"The only setting of an evaluation is envs=1, not {dict(settings)!r:.60}."
+        )
+    factory = EnvFactory(world, options)
+    factory.usage.single = bool(settings)
+    with closing(factory.usage), watching_for_hangs(factory.usage):
+        return compare(factory, entrants, episodes, seed, max_steps)

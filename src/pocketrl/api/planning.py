@@ -37,6 +37,7 @@ class Planned(NamedTuple):
 
 
 def plan_anew(factory: EnvFactory, request: Request) -> Planned:
+    factory.usage.single = request.changes.get("envs") == 1
     algo, start_from, start = request.algo, request.start_from, None
     if algo == "distill":
         start_from = start_from or "pretrained"
@@ -77,6 +78,7 @@ def plan_resumed(factory: EnvFactory, request: Request, path: Path) -> Planned:
     if request.seeds and not started:
         raise PocketError(f"{path} holds a single run. Resume it without --seeds.")
     settings = build_settings(plan.algo, {**asdict(plan.settings), **request.changes})
+    factory.usage.single = settings.envs == 1
     _refuse_changes(first, plan, factory, request, settings)
     factory = factory.with_options(plan.options)
     plan = replace(

@@ -46,7 +46,7 @@ def report_run(folder: Folder, plan: Plan, scores: Comparison, world: World | No
     results = folder.read_results()
     subtitle = (
         f"{plan.algo.upper()}, seed {plan.seed}: {results['steps']:,} steps in "
-        f"{results['seconds']:.1f} s."
+        f"{results['seconds']:.1f} s, and {results['total_steps']:,} with checks and this table."
     )
     write_page(folder.report, plan.world, subtitle, sections)
 

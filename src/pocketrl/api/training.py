@@ -1,16 +1,19 @@
 """`pocketrl.train`."""
 
+import math
 import os
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pocketrl.api.notebook import notebook_progress
 from pocketrl.api.planning import Request, plan_anew, plan_resumed
 from pocketrl.api.reporting import report_run, report_runs
 from pocketrl.base.checks import count
 from pocketrl.envs.factory import EnvFactory, WorldLike
+from pocketrl.envs.watchdog import watching_for_hangs
 from pocketrl.evaluation.scores import Comparison, compare
 from pocketrl.policy import Policy
 from pocketrl.training.runs.folder import Folder, Row, latest_folder, new_folder
@@ -33,6 +36,7 @@ class Run:
     stopped_by: str  # "budget", "until", "won" or "callback"
     metrics: list[Row]
     where: str = ""  # what ran on a GPU, as a sentence
+    total_steps: int = 0  # with those of checks and the final table
 
     def __repr__(self) -> str:
         return f"<Run in {self.folder}: {self.steps:,} steps, return {self.scores[0]['return']:g}>"
@@ -92,6 +96,17 @@ def train(
         seeds=None if seeds is None else count("seeds", seeds, MAX_SEEDS),
         start_from=start_from,
     )
+    with closing(factory.usage):
+        return _train(factory, request, out, resume, callback)
+
+
+def _train(
+    factory: EnvFactory,
+    request: Request,
+    out: str | os.PathLike[str] | None,
+    resume: bool,
+    callback: "Callback | None",
+) -> Run | list[Run]:
     path = Path(out or latest_folder(factory.name)) if resume else None
     if path:
         plan, factory, start, seeds = plan_resumed(factory, request, path)
@@ -103,17 +118,27 @@ def train(
     runs = []
     for k in range(seeds or 1):
         each = replace(plan, seed=plan.seed + k)
-        with closing(Session(each, factory, start)) as session:
-            path = path or new_folder(out, factory.name)
-            folder = Folder(path / f"seed-{each.seed}" if seeds else path)
-            folder.path.mkdir(exist_ok=True)
-            folder.write_plan(each, replace=resume)
-            if start:
-                start.save(folder.start)
-            reason = session.run(folder, callback)
-        if reason == "interrupt":
-            raise Interrupted(path, folder.policy)
-        runs.append(_finish(session, folder, factory, reason))
+        own = f"seed-{each.seed}" if seeds else ""
+        with ExitStack() as stack:
+            stack.enter_context(watching_for_hangs(factory.usage, 60 * (plan.minutes or math.inf)))
+            if is_claimed := bool(path and (path / own).is_dir()):  # before a robot is opened
+                assert path
+                stack.enter_context(Folder(path / own).claimed())
+            session = Session(each, factory, start, Folder(path / own) if path else None)
+            with closing(session):
+                path = path or new_folder(out, factory.name)
+                folder = Folder(path / own)
+                if not is_claimed:
+                    folder.path.mkdir(exist_ok=True)
+                    stack.enter_context(folder.claimed())
+                folder.write_plan(each, replace=resume)
+                if start:
+                    start.save(folder.start)
+                reason = session.run(folder, callback or notebook_progress(factory.name))
+            if reason == "interrupt":
+                raise Interrupted(path, folder.policy)
+            runs.append(_finish(session, folder, factory, reason))
+        factory.usage.steps = 0
         del session  # before the next one takes its memory
     if not (seeds and path):
         return runs[0]
@@ -129,10 +154,16 @@ def _finish(session: "Session", folder: Folder, factory: EnvFactory, reason: str
     baselines = (
         factory.rules.baselines if factory.rules and factory.rules.baselines else ("random",)
     )
-    scores = compare(factory, [policy, *baselines], plan.settings.report_episodes)
+    allowance = session.validator.steps_left(steps)
+    if factory.is_single:  # nothing but the policy drives a robot, and not for long
+        baselines = ()
+    scores = compare(
+        factory, [policy, *baselines], plan.settings.report_episodes, allowance=allowance
+    )
     folder.write_results(
         {
             "steps": steps,
+            "total_steps": session.total_steps,
             "seconds": round(session.seconds, 2),
             "stopped_by": reason,
             "scores": [score.to_dict() for score in scores],
@@ -140,5 +171,13 @@ def _finish(session: "Session", folder: Folder, factory: EnvFactory, reason: str
     )
     report_run(folder, plan, scores, factory.rules)
     return Run(
-        policy, folder.path, scores, steps, session.seconds, reason, session.rows, session.where
+        policy,
+        folder.path,
+        scores,
+        steps,
+        session.seconds,
+        reason,
+        session.rows,
+        session.where,
+        session.total_steps,
     )

@@ -15,5 +15,7 @@ def export(
     """Write a policy as ONNX or Core ML, with its scaling and encoding."""
     from pocketrl.export import export as export_policy
 
-    export_policy(policy, file)
+    checked = export_policy(policy, file)
     typer.echo(f"Wrote {file}")
+    if checked:
+        typer.echo(f"It acts as the policy does on {checked} made-up observations.")

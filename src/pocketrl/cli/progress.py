@@ -75,13 +75,6 @@ def counting(what: str) -> Iterator[Tally]:
         bar.live.stop()
 
 
-def _status(progress: Any) -> str:
-    best = "" if progress.best_return is None else f", best return {progress.best_return:.4g}"
-    if "cells" in progress.metrics:
-        best = f", searching ({progress.metrics['cells']:,} cells)"
-    return f"{progress.steps:,} steps{best}"
-
-
 @contextmanager
 def watching(world: str) -> Iterator[Callable[[Any], None]]:
     """Yield the callback that shows a training."""
@@ -91,7 +84,7 @@ def watching(world: str) -> Iterator[Callable[[Any], None]]:
     console = Console(stderr=True)
     if not console.is_terminal:
         plain = _PlainLines()
-        yield lambda told: plain.show(told.share, 1, f"{told.share:4.0%}  {_status(told)}")
+        yield lambda told: plain.show(told.share, 1, f"{told.share:4.0%}  {told.status}")
         return
     name, status = (
         TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[status]}")
@@ -99,4 +92,4 @@ def watching(world: str) -> Iterator[Callable[[Any], None]]:
     columns = name, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), status
     with Progress(*columns, console=console, refresh_per_second=4) as bar:
         task = bar.add_task(Path(world).name, total=1, status="starting (a first run compiles)")
-        yield lambda progress: bar.update(task, completed=progress.share, status=_status(progress))
+        yield lambda progress: bar.update(task, completed=progress.share, status=progress.status)

@@ -24,6 +24,10 @@ def evaluate(
     episodes: Annotated[int, typer.Option(help="Episodes for each policy.")] = 100,
     seed: Annotated[int, typer.Option(help="The seed of the first episode.")] = 0,
     option: Options = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="envs=1", help="Open one copy only, as a robot needs."),
+    ] = None,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Cap each episode here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print only the means, as JSON.")] = False,
     jobs: Annotated[
@@ -43,6 +47,7 @@ def evaluate(
         seed=seed,
         options=parse_pairs(option),
         max_steps=max_steps,
+        settings=parse_pairs(changes),
     )
     typer.echo(json.dumps([score.to_dict() for score in scores], indent=2) if as_json else scores)
     if jobs:

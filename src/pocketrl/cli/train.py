@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from pocketrl.cli.pipes import outlive_readers
 from pocketrl.cli.progress import watching
 from pocketrl.cli.shared import Options, World, parse_pairs
 
@@ -51,6 +52,7 @@ def train(
     from pocketrl import api
     from pocketrl.api.training import Interrupted
 
+    outlive_readers()
     try:
         with watching(world) as callback:
             result = api.train(
@@ -82,7 +84,8 @@ def _typed(*words: str) -> str:
 
 
 def _outcome(run: Any, until: float | None) -> str:
-    text = f"Trained for {run.steps:,} steps in {run.seconds:.1f} s."
+    text = f"Trained for {run.steps:,} steps in {run.seconds:.1f} s"
+    text += f" ({run.total_steps:,} with checks and the table)."
     if until is not None:
         text += f" It {'reached' if run.stopped_by == 'until' else 'did not reach'} {until:g}."
     return text + " It stopped early, having won." * (run.stopped_by == "won")

@@ -1,7 +1,6 @@
 """Matches an agent's sensors and actions, by name, to a policy file's or to its own store's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -87,7 +86,7 @@ def _columns(agent: Interface, other: Interface, label: str) -> np.ndarray:
 def describe(sensors: Sequence[Sensor], interface: Interface) -> dict[str, Any]:
     """Return what a store must remember to tell whether it is reopened by the same agent."""
     labels = {each.name: [str(label) for label in each.labels] for each in sensors if each.labels}
-    return {"interface": asdict(interface), "labels": labels}
+    return {"interface": interface.to_dict(), "labels": labels}
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:

@@ -4,16 +4,21 @@ It packs observations into arrays, stacks frames, finds masks and last observati
 auto-reset mode, adds up episodes, and stops at the first value that would poison learning.
 """
 
+from collections import deque
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from pocketrl.envs.conventions import MOST_FIGURES
 from pocketrl.envs.protocols import SupportsCells, SupportsSnapshots
 from pocketrl.policy import Interface, PocketError
 from pocketrl.policy.distributions import Gaussian
 from pocketrl.policy.history import first_frames, push_frames
+
+RECENT_EPISODES = 100
 
 
 class Ended(NamedTuple):
@@ -50,12 +55,14 @@ class BatchedEnv:
     def __init__(self, envs: VectorEnv, interface: Interface, stack: int = 1) -> None:
         self.envs, self.interface, self.stack, self.count = envs, interface, stack, envs.num_envs
         self.mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self.steps = 0
+        self.steps = self.episodes = 0
+        self.gave_masks = False  # beside its observations
+        self.figures: dict[str, deque[float]] = {}  # from the `info` of recent episodes' ends
         self.returns = np.zeros(self.count)
         self._waiting: np.ndarray | None = None  # rows whose next step is a filler
         self.over = np.zeros(self.count, bool)  # rows that show a last observation
         actions = interface.actions
-        self._plain_actions = actions.is_one_choice and not actions.low
+        self._plain_actions = actions.is_one_choice and not (actions.low or actions.dtype)
 
     @property
     def action_count(self) -> int:
@@ -86,7 +93,7 @@ class BatchedEnv:
         if len(last):
             self._frames(last.reshape(observations.shape))
         self._check_returns()
-        self._legal({"action_mask": masks} if masks.size else {}, self.over)
+        self._legal({"action_mask": masks} if masks.size else {}, self.over, observations)
         raise AssertionError("The loop stopped for no cause.")
 
     def _check_returns(self) -> None:
@@ -104,7 +111,7 @@ class BatchedEnv:
         self.returns[:], self.over[:], self._waiting = 0, False, None
         self._raw, frames = observations, self._frames(observations)
         self.observations = first_frames(frames, self.stack) if self.stack > 1 else frames
-        self.masks = self._legal(info, self.over)
+        self.masks = self._legal(info, self.over, frames)
 
     def step(self, chosen: np.ndarray) -> Step:
         """Take the network's choices, one row for each copy."""
@@ -132,12 +139,12 @@ class BatchedEnv:
                 self.observations[fresh] = first_frames(frames[fresh], self.stack)
         else:
             self.observations = frames
-        self.masks = self._legal(info, self.over)
+        self.masks = self._legal(info, self.over, frames)
         return Step(rewards, ended, filler, fresh)
 
     def observation_of(self, i: int) -> Any:
         """Return copy `i`'s observation in the environment's own form."""
-        return _row(self._raw, i)
+        return row_of(self._raw, i)
 
     def _end(self, rows: np.ndarray, terminated: Any, frames: np.ndarray, info: dict) -> Ended:
         if self.mode != AutoresetMode.SAME_STEP:
@@ -146,18 +153,28 @@ class BatchedEnv:
             last = self._frames(info["final_obs"][rows])
         else:
             pack = self.interface.inputs.pack
-            last = self._frames(np.stack([pack(info["final_obs"][row]) for row in rows]))
+            last = self._checked(np.stack([pack(info["final_obs"][row]) for row in rows]))
+        shown, self.episodes = frames, self.episodes + len(rows)
+        if len(self.interface.mask_columns):
+            shown = frames.copy()
+            shown[rows] = last
         if self.stack > 1:
             last = push_frames(self.observations[rows], last)
         info = info.get("final_info", info)
-        masks = self._legal(info, np.ones(self.count, bool))
+        masks = self._legal(info, np.ones(self.count, bool), shown)
         returns, self.returns[rows] = self.returns[rows], 0
         masks = None if masks is None else masks[rows]
+        for figures in info.get("figures", ()):
+            for name, value in figures.items():
+                if name in self.figures or len(self.figures) < MOST_FIGURES:
+                    self.figures.setdefault(name, deque(maxlen=RECENT_EPISODES)).append(value)
         return Ended(rows, np.asarray(terminated, bool), last, masks, returns, info)
 
     def _frames(self, observations: Any) -> np.ndarray:
+        return self._checked(self.interface.inputs.pack(observations))
+
+    def _checked(self, frames: np.ndarray) -> np.ndarray:
         inputs = self.interface.inputs
-        frames = inputs.pack(observations)
         if frames.shape[1:] != inputs.shape and inputs.kind != "set":
             raise PocketError(
                 f"The environment's observations have shape {frames.shape[1:]}, but its "
@@ -166,14 +183,23 @@ class BatchedEnv:
         if inputs.kind != "image" and not np.isfinite(frames).all():
             bad = ~np.isfinite(frames).reshape(len(frames), -1).all(axis=1)
             raise self._fault("an observation with NaN or infinity", bad)
+        if unknown := inputs.unknown_category(frames):
+            raise self._fault(
+                f"an observation with {unknown[1]}", np.arange(len(frames)) == unknown[0]
+            )
         return frames
 
-    def _legal(self, info: dict[str, Any], over: np.ndarray) -> np.ndarray | None:
-        """Return the masks in `info`. One that is absent, or empty once `over`, allows anything."""
+    def _legal(
+        self, info: dict[str, Any], over: np.ndarray, frames: np.ndarray
+    ) -> np.ndarray | None:
+        """Return the masks in `info` or `frames`. One that is empty once `over` allows anything."""
         actions = self.interface.actions
-        if "action_mask" not in info or isinstance(actions.distribution, Gaussian):
+        if len(columns := self.interface.mask_columns):
+            masks = frames[:, columns] != 0
+        elif "action_mask" in info and not isinstance(actions.distribution, Gaussian):
+            masks, self.gave_masks = np.asarray(info["action_mask"]) != 0, True
+        else:
             return None
-        masks = np.asarray(info["action_mask"]) != 0
         if masks.shape != (self.count, self.action_count):
             raise PocketError(
                 f"The action mask has shape {masks.shape[1:]}, for {self.action_count} actions."
@@ -193,10 +219,10 @@ class BatchedEnv:
         )
 
 
-def _row(batch: Any, i: int) -> Any:
+def row_of(batch: Any, i: int) -> Any:
     if isinstance(batch, dict):
-        return {key: _row(part, i) for key, part in batch.items()}
-    return tuple(_row(part, i) for part in batch) if isinstance(batch, tuple) else batch[i].copy()
+        return {key: row_of(part, i) for key, part in batch.items()}
+    return tuple(row_of(part, i) for part in batch) if isinstance(batch, tuple) else copy(batch[i])
 
 
 def random_actions(env: BatchedEnv, rng: np.random.Generator) -> np.ndarray:

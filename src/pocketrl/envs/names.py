@@ -1,7 +1,9 @@
 """Finds the world or the function that a user names, in pocketrl or in their own module."""
 
+import re
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
@@ -12,6 +14,10 @@ from pocketrl.base.errors import PocketError, unknown
 from pocketrl.worlds import WORLDS
 from pocketrl.worlds.catalog import FILE_ADVICE
 
+FAMILIES = {
+    r"ALE/|\w+NoFrameskip-v[04]$": ("ale_py", "ale-py"),
+    r"MiniGrid-|BabyAI-": ("minigrid", "minigrid"),
+}
 ADVICE = {  # for a file that is given in place of a world
     ".py": "Name the environment in it too, by its id or its class: {}:MyEnv-v0",
     **FILE_ADVICE,
@@ -32,6 +38,17 @@ def load_module(module: str, name: str) -> ModuleType:
         raise PocketError(f"Cannot load {name} from {folder}: {error}.") from error
 
 
+def _load_family(env_id: str) -> None:
+    """Import the package that registers a well-known family of ids."""
+    for pattern, (module, package) in FAMILIES.items():
+        if re.match(pattern, env_id):
+            if not find_spec(module):
+                raise PocketError(
+                    f"{env_id} needs a package that is missing: pip install {package}"
+                )
+            import_module(module)
+
+
 def find_world(name: str) -> EnvSpec:
     """Look up a built-in world, a Gymnasium id, `MODULE:ID`, or `MODULE:CLASS_OR_FUNCTION`."""
     if advice := ADVICE.get(Path(name).suffix.lower()):
@@ -40,6 +57,8 @@ def find_world(name: str) -> EnvSpec:
     loaded = load_module(module, name) if module else None
     if not module and name.lower() in WORLDS and name not in gymnasium.registry:
         env_id = f"pocketrl/{name.lower()}-v0"
+    if env_id not in gymnasium.registry:
+        _load_family(env_id)
     if env_id in gymnasium.registry:
         return gymnasium.registry[env_id]
     # A class that is registered too would lose its time limit and keywords, so ask for the id.

@@ -50,7 +50,7 @@ def step_cap(factory: EnvFactory) -> float:
 
 def copies_for(factory: EnvFactory, episodes: int) -> int:
     """Return a batch size that plays `episodes` in even rounds."""
-    most = OUTSIDE_COPIES
+    most = 1 if factory.is_single else OUTSIDE_COPIES
     if factory.rules:
         from pocketrl.worlds.rows import arrays_of, tile  # loads Numba
 
@@ -68,13 +68,16 @@ def play(
     *,
     cap: float | None = None,
     trace: bool = False,
+    allowance: float = math.inf,
 ) -> Episodes:
     """Open the entrant's world and play `episodes` episodes in it."""
     factory = entrant.factory
     envs = factory.open(copies_for(factory, episodes), restart=False, seed=first_seed)
     with closing(envs), threadpool_limits(1, "blas"):  # its pool spins between small products
         env = BatchedEnv(envs, entrant.interface, entrant.stack)
-        return play_on(env, entrant, episodes, first_seed, cap=cap, trace=trace)
+        return play_on(
+            env, entrant, episodes, first_seed, cap=cap, trace=trace, allowance=allowance
+        )
 
 
 def play_on(
@@ -85,8 +88,12 @@ def play_on(
     *,
     cap: float | None = None,
     trace: bool = False,
+    allowance: float = math.inf,
 ) -> Episodes:
-    """Play `episodes` episodes in copies that are already open."""
+    """Play `episodes` episodes in copies that are already open.
+
+    A single copy plays only as many as fit within an `allowance` of steps, and at least one.
+    """
     rules, cap = entrant.factory.rules, cap or step_cap(entrant.factory)
     rng = np.random.default_rng(first_seed)
     rounds, tables = [], None
@@ -95,10 +102,18 @@ def play_on(
         if rules:
             world = cast("WorldVectorEnv", env.envs)
             rounds.append(_world_round(env, world, entrant, rng, cap))
+            entrant.factory.usage.steps += int(rounds[-1]["length"].sum())
             if trace and tables is None and rules.trace:
                 tables = deepcopy(rules.trace(*world.batch.copy_of(0)))
         else:
-            rounds.append(_outside_round(env, entrant, rng, cap))
+            longest = max((each["length"][0] for each in rounds), default=0)
+            if longest > allowance or (rounds and allowance < 1):
+                break
+            played = _outside_round(env, entrant, rng, min(cap, max(allowance, 1)))
+            if rounds and played["capped"][0] and allowance < cap:
+                break
+            rounds.append(played)
+            allowance -= played["length"][0]
     names = dict.fromkeys(name for each in rounds for name in each)
     lost = np.zeros(env.count)  # a round in which no episode reported success
     joined = {name: np.concatenate([each.get(name, lost) for each in rounds]) for name in names}

@@ -9,6 +9,7 @@ from pocketrl.base.checks import count
 from pocketrl.base.errors import PocketError
 from pocketrl.base.layout import align
 from pocketrl.envs.factory import EnvFactory
+from pocketrl.envs.global_random import GlobalRandom
 from pocketrl.evaluation.entrants import PolicyLike, resolve
 from pocketrl.evaluation.episodes import REPORT_SEEDS, play
 from pocketrl.evaluation.intervals import Estimate
@@ -136,6 +137,7 @@ def compare(
     episodes: int,
     seed: int = 0,
     max_steps: int | None = None,
+    allowance: float = math.inf,
 ) -> Comparison:
     """Score each entrant on the episodes with seeds `seed` to `seed + episodes - 1`."""
     if not entrants:
@@ -151,6 +153,7 @@ def compare(
     resolved = [resolve(each, factory) for each in entrants]  # refuse any before playing one
     scores = []
     for entrant in resolved:
-        played = play(entrant, episodes, seed, cap=max_steps, trace=True)
+        with GlobalRandom(seed):
+            played = play(entrant, episodes, seed, cap=max_steps, trace=True, allowance=allowance)
         scores.append(Score(entrant.name, played.columns, played.trace))
     return Comparison(factory.name, tuple(scores), factory.rules.metrics if factory.rules else ())

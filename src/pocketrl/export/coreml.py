@@ -22,7 +22,7 @@ def export_coreml(policy: Policy, path: str | os.PathLike[str]) -> None:
     """Write a model from one raw `observation` to `values` (updatable) or `logits`."""
     inputs, actions = policy.interface.inputs, policy.interface.actions
     others = {type(each) for each in policy.layers} - {Standardize, Dense, Dueling}
-    if inputs.kind != "vector" or others or actions.kind != "discrete":
+    if inputs.kind != "vector" or others or inputs.origin or actions.kind != "discrete":
         layers = ", ".join(type(each).__name__ for each in policy.layers)
         raise PocketError(
             "Core ML export takes dense policies that choose one action from a vector of readings. "

@@ -2,9 +2,7 @@
 
 import itertools
 import json
-from dataclasses import asdict
-from functools import singledispatch
-from pathlib import Path
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,9 @@ from onnx import TensorProto, helper, numpy_helper
 from pocketrl.policy import Inputs, PocketError, Policy
 from pocketrl.policy import layers as kinds
 from pocketrl.policy.distributions import ILLEGAL
+from pocketrl.policy.encoder import Encoder
 from pocketrl.policy.layers import LayerWeights, Shape
+from pocketrl.policy.preprocessing import LUMA, area_weights
 from pocketrl.policy.table import Table
 
 OPSET, IR_VERSION = 17, 8  # old enough for the runtimes on phones
@@ -33,33 +33,46 @@ class Graph:
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
+    def double(self, value: Any) -> str:
+        """Return a constant that is not rounded to float32."""
+        return self._add(np.array(value, np.float64))
+
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
-        array = array.astype({"f": np.float32, "i": np.int64}.get(array.dtype.kind, array.dtype))
+        dtype = {"f": np.float32, "i": np.int64}.get(array.dtype.kind, array.dtype)
+        return self._add(array.astype(dtype))
+
+    def _add(self, array: np.ndarray) -> str:
         self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
         return self.constants[-1].name
 
 
-def export_onnx(policy: Policy, path: Path) -> None:
-    """Write a graph with the input `observation` and the outputs `action` and `scores`.
+def onnx_model(policy: Policy) -> bytes:
+    """Return a graph with the input `observation` and the outputs `action` and `scores`.
 
     A policy that was trained with masks also needs the input `mask`.
     """
     graph, network, actions = Graph(), policy.network, policy.interface.actions
-    x = _encode(graph, network.inputs, "observation")
+    raw = _preprocess(graph, network.inputs, "observation")
+    x = _encode(graph, network.inputs, raw)
     for layer, weights, shape in zip(
         network.layers, policy.weights, network.shapes(), strict=False
     ):
         x = _emit(layer, graph, weights, shape, x)
     width = "rows" if actions.kind == "set" else actions.outputs
-    pixels = network.inputs.kind == "image"
-    sides = ["rows" if side == -1 else side for side in network.input_shape]
-    inputs = [_tensor("observation", TensorProto.UINT8 if pixels else TensorProto.FLOAT, sides)]
-    if policy.training.get("masked", actions.kind == "set"):
+    shape, dtype = observation_form(policy)
+    sides = ["rows" if side == -1 else side for side in shape]
+    inputs = [_tensor("observation", helper.np_dtype_to_tensor_dtype(dtype), sides)]
+    if len(columns := policy.interface.mask_columns):
+        newest = graph("Gather", raw, -1, axis=1) if policy.stack > 1 else raw
+        x = graph(
+            "Where", graph("Equal", graph("Gather", newest, columns, axis=-1), 0.0), ILLEGAL, x
+        )
+    elif policy.training.get("masked", actions.kind == "set"):
         inputs.append(_tensor("mask", TensorProto.BOOL, [width]))
         x = graph("Where", "mask", x, ILLEGAL)
     _choose(graph, policy, graph("Identity", x, output="scores"))
-    kind = TensorProto.FLOAT if actions.kind == "continuous" else TensorProto.INT64
+    kind = helper.np_dtype_to_tensor_dtype(actions.numpy_dtype)
     outputs = [
         _tensor("action", kind, actions.shape),
         _tensor("scores", TensorProto.FLOAT, [width]),
@@ -70,14 +83,34 @@ def export_onnx(policy: Policy, path: Path) -> None:
         ir_version=IR_VERSION,
         producer_name="pocketrl",
     )
-    facts = {**asdict(policy.interface), "frameskip": policy.frameskip, "stack": policy.stack}
+    facts = {**policy.interface.to_dict(), "frameskip": policy.frameskip, "stack": policy.stack}
     helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     onnx.checker.check_model(model, full_check=True)
-    onnx.save(model, path, format="protobuf")
+    return model.SerializeToString()
 
 
 def _tensor(name: str, kind: int, shape: Any) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, kind, ["batch", *shape])
+
+
+def observation_form(policy: Policy) -> tuple[Shape, np.dtype]:
+    """Return the shape and the type of one row of the graph's `observation`."""
+    inputs = policy.interface.inputs
+    shape = (policy.stack,) * (policy.stack > 1) + (inputs.fields[0].source or inputs.shape)
+    return shape, np.dtype("u1" if inputs.kind == "image" else "f8" if inputs.origin else "f4")
+
+
+def _preprocess(graph: Graph, inputs: Inputs, x: str) -> str:
+    """Do what `Inputs.pack` does to numbers."""
+    if inputs.origin:
+        return graph("Cast", graph("Sub", x, graph.double(inputs.origin)), to=TensorProto.FLOAT)
+    if source := inputs.fields[0].source:
+        x = graph("Cast", x, to=TensorProto.FLOAT)
+        if len(source) == 3:
+            x = graph("ReduceSum", graph("Mul", x, LUMA), [-1], keepdims=0)
+        down, across = map(area_weights, source[:2], inputs.shape)
+        return graph("Round", graph("MatMul", graph("MatMul", down, x), across.T))
+    return x
 
 
 def _encode(graph: Graph, inputs: Inputs, x: str) -> str:
@@ -92,13 +125,18 @@ def _choose(graph: Graph, policy: Policy, scores: str) -> None:
     actions = policy.interface.actions
     if actions.kind == "continuous":
         centre, reach = actions.centre_and_reach
-        x = graph("Add", graph("Mul", scores, reach), centre)
-        x = graph("Min", graph("Max", x, np.array(actions.low, "f4")), np.array(actions.high, "f4"))
+        is_double = actions.numpy_dtype == np.float64
+        constant = graph.double if is_double else partial(np.array, dtype=np.float32)
+        x = graph("Cast", scores, to=TensorProto.DOUBLE) if is_double else scores
+        x = graph("Add", graph("Mul", x, constant(reach)), constant(centre))
+        x = graph("Min", graph("Max", x, constant(actions.low)), constant(actions.high))
     else:
         edges = itertools.pairwise(itertools.accumulate(actions.sizes, initial=0))
         parts = [graph("Slice", scores, [first], [last], [1]) for first, last in edges] or [scores]
         x = graph("Concat", *(graph("ArgMax", part, axis=1) for part in parts), axis=1)
         x = graph("Add", x, np.array(actions.low, np.int64)) if actions.low else x
+    if actions.dtype:
+        x = graph("Cast", x, to=helper.np_dtype_to_tensor_dtype(actions.numpy_dtype))
     graph("Reshape", x, [-1, *actions.shape], output="action")
 
 
@@ -138,9 +176,28 @@ def _(layer: kinds.Priced, graph: Graph, weights: dict, shape: tuple, x: str) ->
 
 @_emit.register
 def _(layer: kinds.Pixels, graph: Graph, weights: dict, shape: tuple, x: str) -> str:
+    return graph("Mul", graph("Cast", _arrange(graph, layer, x), to=TensorProto.FLOAT), 1 / 255)
+
+
+def _arrange(graph: Graph, layer: kinds.Pixels, x: str) -> str:
     x = graph("Reshape", x, [0, layer.planes, layer.height, layer.width, layer.colours])
-    x = graph("Reshape", graph("Transpose", x, perm=[0, 2, 3, 1, 4]), [0, *layer.output_shape(())])
-    return graph("Mul", graph("Cast", x, to=TensorProto.FLOAT), 1 / 255)
+    return graph(
+        "Reshape", graph("Transpose", x, perm=[0, 2, 3, 1, 4]), [0, *layer.output_shape(())]
+    )
+
+
+@_emit.register
+def _(layer: Encoder, graph: Graph, weights: dict, shape: tuple, x: str) -> str:
+    edges = 0, layer.first, layer.last(shape), shape[-1]
+    before, image, after = (
+        graph("Slice", x, [first], [last], [-1]) for first, last in itertools.pairwise(edges)
+    )
+    code = _arrange(graph, layer.pixels, image)
+    for index, stage, entering in layer.stages():
+        code = _emit(stage, graph, layer.own(weights, index), entering, code)
+    if len(shape) > 1:
+        code = graph("Tile", graph("Unsqueeze", code, [1]), [1, shape[0], 1])
+    return graph("Concat", before, code, after, axis=-1)
 
 
 @_emit.register

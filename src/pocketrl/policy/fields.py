@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from pocketrl.base.arrays import Array, Namespace
 from pocketrl.base.errors import PocketError
+from pocketrl.policy.preprocessing import count_words, shrink
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,11 @@ class Field:
 
     With `low` and `high` it is scaled to -1..1. With `categories` it holds a whole number from
     `start` on and is encoded one-hot. With neither it reaches the network as it is.
+
+    The rest describe what outside environments need. `ranges` gives each number a first category
+    and a count of its own. `origin` is taken off each number before it is rounded to float32. An
+    `image` holds bytes, and gets an encoder of its own. A picture of shape `source` is made gray
+    and shrunk to `shape`. With `words`, the reading is a text whose words are counted.
     """
 
     name: str
@@ -26,9 +33,19 @@ class Field:
     high: float | None = None
     categories: int = 0
     start: int = 0
+    _: KW_ONLY
+    ranges: tuple[tuple[int, int], ...] = ()
+    origin: tuple[float, ...] = ()
+    image: bool = False
+    source: tuple[int, ...] = ()
+    words: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(self.shape))
+        for name in ("shape", "origin", "source"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        object.__setattr__(self, "ranges", tuple(map(tuple, self.ranges)))
+        if any(len(each) not in (0, self.size) for each in (self.ranges, self.origin)):
+            raise PocketError(f"Field {self.name!r} needs a range and an origin for each number.")
         if (self.low is None) != (self.high is None):
             raise PocketError(f"Field {self.name!r} needs both low and high, or neither.")
         if self.low is not None and self.high is not None and not self.low < self.high:
@@ -47,6 +64,22 @@ class Field:
         if self.low is None or self.high is None:
             return -math.inf, math.inf
         return self.low, self.high
+
+    @property
+    def width(self) -> int:
+        """How many inputs of a network the field takes."""
+        return sum(count for _, count in self.ranges) or self.size * max(self.categories, 1)
+
+    def coding(self) -> np.ndarray:
+        """Return each raw number's offset, its scale, and its count of categories or 0."""
+        low, high = (-1, 1) if self.low is None else self.bounds
+        rows = np.tile(((low + high) / 2, 2 / (high - low or 1), 0), (self.size, 1))
+        if self.image:
+            rows[:] = 0, 1 / 255, 0
+        if self.categories:
+            rows[:, 1], rows[:, ::2] = 1, self.ranges or (self.start, self.categories)
+            rows[:, 0] -= self.origin or 0
+        return rows
 
 
 class Encoding(NamedTuple):
@@ -92,21 +125,17 @@ class Inputs:
         """The shape of one observation after `encode`."""
         if self.kind == "image":
             return self.shape
-        return (*self.shape[:-1], sum(f.size * max(f.categories, 1) for f in self.fields))
+        return (*self.shape[:-1], sum(field.width for field in self.fields))
 
     @cached_property
     def encoding(self) -> Encoding | None:
         """The encoding as arrays, or None where it changes nothing."""
         if self.kind == "image" or all(
-            not f.categories and (f.low, f.high) in ((None, None), (-1, 1)) for f in self.fields
+            not (f.categories or f.image) and (f.low, f.high) in ((None, None), (-1, 1))
+            for f in self.fields
         ):
             return None
-        scales = [(-1, 1) if f.low is None else f.bounds for f in self.fields]
-        kinds = [
-            (f.start, 1, f.categories) if f.categories else ((low + high) / 2, 2 / (high - low), 0)
-            for f, (low, high) in zip(self.fields, scales, strict=True)
-        ]
-        offset, scale, categories = np.repeat(kinds, [f.size for f in self.fields], axis=0).T
+        offset, scale, categories = np.concatenate([field.coding() for field in self.fields]).T
         widths = np.maximum(categories, 1).astype(int)
         source = np.arange(len(widths)).repeat(widths)
         category = np.arange(len(source)) - (widths.cumsum() - widths)[source]
@@ -116,6 +145,39 @@ class Inputs:
             scale.astype("f4")[source],
             (categories > 0)[source],
         )
+
+    @property
+    def has_images(self) -> bool:
+        return self.kind == "image" or any(field.image for field in self.fields)
+
+    def spans(self, *, encoded: bool = False) -> list[slice]:
+        """Return where each field lies among the raw numbers, or among the encoded ones."""
+        widths = (field.width if encoded else field.size for field in self.fields)
+        return [slice(*edges) for edges in pairwise(accumulate(widths, initial=0))]
+
+    @cached_property
+    def _categories(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The raw columns that hold categories, with the first and the count of each."""
+        first, _, count = np.concatenate([field.coding() for field in self.fields]).T
+        columns = np.flatnonzero(count)
+        return columns, first[columns].astype("f4"), count[columns].astype("f4")
+
+    def unknown_category(self, raw: np.ndarray) -> tuple[int, str] | None:
+        """Return the first row of a batch with a category that its field lacks, and what it is."""
+        if self.kind == "image" or not len(self._categories[0]):
+            return None
+        columns, first, count = self._categories
+        places = raw[..., columns] - first
+        wrong = (places < 0) | (places >= count) | (places > np.floor(places))
+        if not wrong.any():
+            return None
+        *where, k = np.argwhere(wrong)[0]
+        field = self.columns[columns[k]]
+        number = columns[k] - self.spans()[self.fields.index(field)].start
+        least = field.ranges[number][0] if field.ranges else field.start
+        name = field.name + f"[{number}]" * (field.size > 1)
+        value, most = least + float(places[*where, k]), least + int(count[k]) - 1
+        return where[0], f"{value:.15g} for {name!r}, whose categories run from {least} to {most}"
 
     def encode(self, xp: Namespace, raw: Array) -> Array:
         """Scale ranges and spread categories, along the last axis of `raw`."""
@@ -134,7 +196,9 @@ class Inputs:
         a Gymnasium space, whose fields are named by their path (`goal.0`).
         """
         if self.kind == "image":
-            return np.asarray(observation)
+            frames, (field,) = np.asarray(observation), self.fields
+            is_raw = field.source and frames.shape[-len(field.source) :] == field.source
+            return shrink(frames, field.source, field.shape) if is_raw else frames
         nested = isinstance(observation, tuple) and self.fields[0].name.split(".")[0] == "0"
         if nested or isinstance(observation, Mapping):
             parts = [_flat(field, _lookup(observation, field.name)) for field in self.fields]
@@ -143,7 +207,20 @@ class Inputs:
         is_vector = self.fields[0].name != "observation" and np.shape(observation) == self.shape
         if len(self.fields) == 1 and self.kind == "vector" and not is_vector:
             return _flat(self.fields[0], observation)
-        return np.asarray(observation, np.float32)
+        return _less(observation, self.origin)
+
+    @cached_property
+    def origin(self) -> tuple[float, ...]:
+        """That of each raw number, or nothing where no field has one."""
+        origin = tuple(x for field in self.fields for x in field.origin or (0,) * field.size)
+        return origin if any(origin) else ()
+
+
+def _less(numbers: Any, origin: tuple[float, ...]) -> np.ndarray:
+    """Return float32 readings, less any `origin`. A wrong width is left for the caller to name."""
+    if origin and np.shape(numbers)[-1:] == (len(origin),):
+        numbers = np.subtract(numbers, origin, dtype=np.float64)
+    return np.asarray(numbers, np.float32)
 
 
 def _lookup(observation: Any, name: str) -> Any:
@@ -161,10 +238,16 @@ def _lookup(observation: Any, name: str) -> Any:
 
 def _flat(field: Field, value: Any) -> np.ndarray:
     """Flatten a reading's own axes, keeping any batch axis before them."""
-    array = np.asarray(value, np.float32)
+    array = count_words(value, field.size) if field.words else np.asarray(value)
     batch = array.ndim - len(field.shape)
-    if batch < 0 or array.shape[batch:] != field.shape:
-        return array  # already flat, or wrong: the caller checks the width
-    if not field.shape and array.ndim == 2 and array.shape[1] == 1:
-        return array
-    return array.reshape(*array.shape[:batch], field.size)
+    is_column = not field.shape and array.ndim == 2 and array.shape[1] == 1
+    # Any other is already flat, or wrong: the caller checks the width.
+    if batch >= 0 and array.shape[batch:] == field.shape and not is_column:
+        array = array.reshape(*array.shape[:batch], field.size)
+    return _less(array, field.origin)
+
+
+def reading_of(observation: Any, name: str) -> Any:
+    """Return a field's part of an observation. That of a bare space is the whole."""
+    is_nested = name != "observation" or isinstance(observation, Mapping)
+    return _lookup(observation, name) if is_nested else observation

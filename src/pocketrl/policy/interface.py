@@ -1,7 +1,7 @@
 """What a policy and a world must agree on: a name, a version, the inputs and the actions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,6 +11,9 @@ from pocketrl.base.errors import PocketError
 from pocketrl.policy.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from pocketrl.policy.fields import Field, Inputs
 
+UNBOUNDED = 1e38  # from here on a bound stands for infinity, as the largest float32 often does
+MASK = "action_mask"
+
 
 @dataclass(frozen=True)
 class Actions:
@@ -18,6 +21,9 @@ class Actions:
 
     `discrete` picks one of `names`; `set` picks one row of a set observation; `multi` makes one
     choice for each of `sizes`; `continuous` gives numbers between `low` and `high`.
+
+    `dtype` is that of an action, unless it is int64 or float32. Without `whole_range`, a number is
+    scaled only if both of its bounds are under a million, as in policy files of version 1.
     """
 
     kind: Literal["discrete", "set", "multi", "continuous"] = "discrete"
@@ -26,15 +32,19 @@ class Actions:
     shape: tuple[int, ...] = ()  # of one multi or continuous action
     low: tuple[float, ...] = ()  # for choices, the number of the first one, where it is not 0
     high: tuple[float, ...] = ()
+    _: KW_ONLY
+    dtype: str = ""
+    whole_range: bool = False
 
     def __post_init__(self) -> None:
         numbers = math.prod(self.shape)
         wanted = {"multi": len(self.sizes), "continuous": len(self.high)}.get(self.kind, 1)
         bounds = (numbers,) if self.kind == "continuous" else (0, numbers)
-        largest = 3.5e38 if self.kind == "continuous" else 2**62
+        largest = math.inf if self.kind == "continuous" else 2**62
         if (
             self.kind not in ("discrete", "set", "multi", "continuous")
             or not all(type(side) is int and side > 0 for side in (*self.shape, *self.sizes))
+            or (self.dtype and np.dtype(self.dtype).kind not in "biuf")
             or numbers != wanted
             or len(self.low) not in bounds
             or not all(abs(bound) < largest for bound in (*self.low, *self.high))
@@ -62,10 +72,14 @@ class Actions:
         """Turn a batch of the network's choices into the environment's actions."""
         if self.kind == "continuous":
             centre, reach = self.centre_and_reach
-            chosen = (centre + reach * chosen).clip(self.low, self.high).astype(np.float32)
+            chosen = (centre + reach * chosen).clip(self.low, self.high)
         elif self.low:
             chosen = chosen + np.array(self.low, np.int64)
-        return chosen.reshape(len(chosen), *self.shape)
+        return chosen.astype(self.numpy_dtype).reshape(len(chosen), *self.shape)
+
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        return np.dtype(self.dtype or ("float32" if self.kind == "continuous" else "int64"))
 
     def pack(self, action: Any, count: int) -> np.ndarray:
         """Undo `unpack` for one action, where `count` choices exist. Says why one is invalid."""
@@ -82,10 +96,16 @@ class Actions:
 
     @cached_property
     def centre_and_reach(self) -> tuple[np.ndarray, np.ndarray]:
-        """The map from a network's -1..1 to continuous actions. Unbounded ones are not scaled."""
-        bounded = (np.abs(self.low) < 1e6) & (np.abs(self.high) < 1e6)
-        low, high = np.where(bounded, self.low, -1.0), np.where(bounded, self.high, 1.0)
-        return ((low + high) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
+        """The map from a network's -1..1 to continuous actions, in float64."""
+        low, high = np.array([self.low, self.high], float)
+        has_low, has_high = np.abs([low, high]) < (UNBOUNDED if self.whole_range else 1e6)
+        if not self.whole_range:
+            has_low = has_high = has_low & has_high
+        # With one bound, the range begins there, and is at least as wide as that is far from 0.
+        low, high = np.where(has_low, low, -1.0), np.where(has_high, high, 1.0)
+        high = np.where(has_low & ~has_high, low + 2 * np.maximum(abs(low), 1), high)
+        low = np.where(has_high & ~has_low, high - 2 * np.maximum(abs(high), 1), low)
+        return (low + high) / 2, (high - low) / 2
 
     def __str__(self) -> str:
         return {
@@ -111,8 +131,8 @@ class Interface:
         if self.name and other.name:
             return self == other
         # An agent has no name, but its sensors and actions do: another order is another meaning.
-        fields = [[field.name for field in side.inputs.fields] for side in (self, other)]
-        for ours, others in (fields, (mine.names, theirs.names)):
+        names = [[field.name for field in side.inputs.fields] for side in (self, other)]
+        for ours, others in (names, (mine.names, theirs.names)):
             if ours != others and sorted(ours) == sorted(others):
                 return False
         return (
@@ -122,18 +142,59 @@ class Interface:
             and (mine.low, mine.high) == (theirs.low, theirs.high)
         )
 
+    @cached_property
+    def mask_columns(self) -> np.ndarray:
+        """The raw numbers of an observation that are its mask, as in RLlib and PettingZoo."""
+        inputs, actions = self.inputs, self.actions
+        columns = [
+            column
+            for field, span in zip(inputs.fields, inputs.spans(), strict=True)
+            if MASK in field.name.split(".")
+            for column in range(span.start, span.stop)
+        ]
+        is_choice = inputs.kind == "vector" and not actions.distribution.log_stds
+        return np.array(columns if is_choice and len(columns) == actions.outputs else [], int)
+
+    def as_version_1(self) -> "Interface":
+        """Return the same spaces, as version 1 of the policy file could describe them."""
+        plain = tuple(
+            Field(
+                each.name,
+                each.source or each.shape,
+                each.low,
+                each.high,
+                each.categories,
+                each.start,
+            )
+            for each in self.inputs.fields
+        )
+        actions = replace(self.actions, dtype="", whole_range=False)
+        return replace(self, inputs=replace(self.inputs, fields=plain), actions=actions)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what JSON stores. Keywords that are not used are left out."""
+        inputs = {"fields": tuple(map(_stored, self.inputs.fields)), "kind": self.inputs.kind}
+        return {**asdict(self), "inputs": inputs, "actions": _stored(self.actions)}
+
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Interface":
-        """Rebuild what `dataclasses.asdict` and JSON made of an interface."""
-        fields = tuple(Field(**field) for field in data["inputs"]["fields"])
+        """Rebuild what `to_dict` and JSON made of an interface."""
+        own = tuple(Field(**field) for field in data["inputs"]["fields"])
         actions: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value
             for key, value in data["actions"].items()
         }
-        inputs = Inputs(fields, data["inputs"]["kind"])
+        inputs = Inputs(own, data["inputs"]["kind"])
         return cls(inputs, Actions(**actions), data["name"], data["version"])
 
     def __str__(self) -> str:
         shape = str(self.inputs.shape).replace("-1", "any")
         owner = f"{self.name} v{self.version}" if self.name else "an outside environment"
         return f"{owner} ({self.inputs.kind} observations of shape {shape}, {self.actions})"
+
+
+def _stored(record: Field | Actions) -> dict[str, Any]:
+    unused = {
+        each.name for each in fields(record) if each.kw_only and not getattr(record, each.name)
+    }
+    return {name: value for name, value in asdict(record).items() if name not in unused}

@@ -5,7 +5,7 @@ Shapes leave out the batch: a layer works on the last axes of its input, whateve
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -38,6 +38,13 @@ class Layer:
 
     def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__.lower(), **vars(self)}
+
+    @staticmethod
+    def from_dict(data: dict[str, Any]) -> "Layer":
+        return Layer.kinds[data["kind"]](**{k: v for k, v in data.items() if k != "kind"})
 
 
 @dataclass(frozen=True)
@@ -127,11 +134,13 @@ class Pixels(Layer):
     def output_shape(self, shape: Shape) -> Shape:
         return (self.height, self.width, self.planes * self.colours)
 
-    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
+    def arrange(self, xp: Namespace, x: Array) -> Array:
         batch = x.shape[: -self.axes]
         x = x.reshape(*batch, self.planes, self.height, self.width, self.colours)
-        x = xp.moveaxis(x, -4, -2).reshape(*batch, *self.output_shape(()))
-        return x.astype(xp.float32) * np.float32(1 / 255)
+        return xp.moveaxis(x, -4, -2).reshape(*batch, *self.output_shape(()))
+
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
+        return self.arrange(xp, x).astype(xp.float32) * np.float32(1 / 255)
 
 
 @dataclass(frozen=True)

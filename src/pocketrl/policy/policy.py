@@ -1,7 +1,7 @@
 """`Policy`: a trained network with all that it needs to act, and its file."""
 
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,13 +10,13 @@ import numpy as np
 from pocketrl.base.archive import PathOrFile, read_archive, write_archive
 from pocketrl.base.arrays import Array
 from pocketrl.base.errors import WRONG_VALUES, PocketError
-from pocketrl.policy import table  # noqa: F401  (adds its kind of layer)
+from pocketrl.policy import encoder, table  # noqa: F401  (these add kinds of layer)
 from pocketrl.policy.interface import Interface
 from pocketrl.policy.layers import Layer
 from pocketrl.policy.network import Memory, Network, Weights
 from pocketrl.policy.validation import shapes_agree, validate, validate_header
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a policy that needs nothing new is written as version 1
 FILE_NAME = "policy.npz"  # in a run's folder
 MAX_BYTES = 512 * 2**20
 MAX_AGENT_BYTES = 64 * 2**20  # of one that an agent or a fleet starts from
@@ -60,7 +60,8 @@ class Policy:
     ) -> Any:
         """Return the action for one observation, or an array of actions for a batch.
 
-        `mask` is true for the legal actions. With `deterministic=False` the action is sampled;
+        `mask` is true for the legal actions; by default it is any `action_mask` of the observation.
+        With `deterministic=False` the action is sampled;
         a policy of action values always takes the best. A policy that stacks frames remembers
         the earlier ones, so call `reset` when an episode starts.
         """
@@ -72,6 +73,10 @@ class Policy:
             raise PocketError(
                 f"This policy is for {self.interface}, but the observation has shape {raw.shape}."
             )
+        if unknown := inputs.unknown_category(batch):
+            raise PocketError(f"The observation has {unknown[1]}.")
+        if mask is None and len(self.interface.mask_columns):
+            mask = batch[:, self.interface.mask_columns]
         outputs = self._outputs(batch)
         if not np.isfinite(outputs).all():
             raise PocketError("The observation holds NaN or infinity, so no action can be chosen.")
@@ -109,7 +114,8 @@ class Policy:
         if mask is None:
             return None
         actions = self.interface.actions
-        if actions.kind == "multi" and isinstance(mask, tuple):
+        is_parts = isinstance(mask, tuple) or (isinstance(mask, list) and shape[0] == 1)
+        if actions.kind == "multi" and is_parts and np.ndim(mask[0]):
             mask = np.concatenate(mask, axis=-1)
         legal = np.asarray(mask, bool)
         if legal.shape not in (shape, shape[1:]):
@@ -137,9 +143,9 @@ class Policy:
         """Write the policy to a path or a binary file."""
         header = {
             "format": "pocketrl policy",
-            "version": FORMAT_VERSION,
-            "interface": asdict(self.interface),
-            "layers": [{"kind": type(each).__name__.lower(), **vars(each)} for each in self.layers],
+            "version": 1 if self.interface == self.interface.as_version_1() else FORMAT_VERSION,
+            "interface": self.interface.to_dict(),
+            "layers": [layer.to_dict() for layer in self.layers],
             "head": self.head,
             "frameskip": self.frameskip,
             "stack": self.stack,
@@ -158,11 +164,11 @@ class Policy:
         source = policy_file(source) if isinstance(source, str | os.PathLike) else source
         header, arrays = read_archive(source, "policy", FORMAT_VERSION, max_bytes)
         try:
-            layers = tuple(Layer.kinds[each.pop("kind")](**each) for each in header["layers"])
+            layers = tuple(map(Layer.from_dict, header["layers"]))
             weights: Weights = [{} for _ in layers]
             log_std = arrays.pop("log_std")
             for key, array in arrays.items():
-                index, name = key.split(".")
+                index, name = key.split(".", 1)
                 weights[int(index)][name] = array
             policy = cls(
                 Interface.from_dict(header["interface"]),

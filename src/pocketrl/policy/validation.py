@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from pocketrl.policy.encoder import Encoder
 from pocketrl.policy.interface import Actions
 from pocketrl.policy.layers import ACTIVATIONS
 from pocketrl.policy.network import Network, Weights
@@ -36,6 +37,18 @@ def validate(network: Network, weights: Weights, actions: Actions, log_std: np.n
         isinstance(name, str) for name in (*actions.names, *(f.name for f in inputs.fields))
     ):
         raise ValueError("a field or an action has no name")
+    if any(
+        type(x) is not int or x < 1
+        for f in inputs.fields
+        for x in (*f.source, *(n for _, n in f.ranges))
+    ):
+        raise ValueError("a field's source or ranges are not whole numbers")
+    if any(
+        f.source and (len(f.shape), f.source[2:]) not in ((2, ()), (2, (3,))) for f in inputs.fields
+    ):
+        raise ValueError("a field's source is no picture")
+    if not all(math.isfinite(x) for f in inputs.fields for x in f.origin):
+        raise ValueError("a field's origin is not finite")
     if not 0 < _size(inputs.encoded_shape) * network.stack <= MAX_INPUTS:
         raise ValueError(f"its observation is empty or above the limit of {MAX_INPUTS:,} numbers")
     for array in (log_std, *(a for layer in weights for a in layer.values())):
@@ -59,6 +72,10 @@ def _validate_layers(network: Network, weights: Weights, actions: Actions) -> No
         # A convolution spreads out its patches, and a table compares an input with every key.
         held = wanted["w"][0] if "w" in wanted else np.size(weights[index].get("keys", ()))
         work += _size(shapes[index + 1]) + held * _size(shapes[index + ("w" in wanted)][:-1])
+        if isinstance(encoder := network.layers[index], Encoder):
+            for _, layer, entering in encoder.stages():
+                patch = layer.weight_shapes(entering).get("w", (1,))[0]
+                work += _size(layer.output_shape(entering)) + patch * _size(entering[:-1])
     if work > MAX_WORK:
         raise ValueError(f"its layers hold {work:,} numbers, above the limit of {MAX_WORK:,}")
     output = shapes[-1]

@@ -5,7 +5,6 @@ Messages are JSON. Transitions go as one list for each column; weights go as bas
 
 import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -42,9 +41,10 @@ def describe(
     """Return what a fleet's devices must agree on."""
     fields = interface.inputs.fields
     by_name = bins if isinstance(bins, Mapping) else {field.name: bins for field in fields}
+    stored = interface.to_dict()["inputs"]["fields"]
     cut = [field.name for field in fields if not field.categories and learner != "dqn"]
     return {
-        "sensors": [{**asdict(field), "shape": list(field.shape)} for field in fields],
+        "sensors": [{**field, "shape": list(field["shape"])} for field in stored],
         "actions": list(interface.actions.names),
         "learner": learner,
         "gamma": gamma,

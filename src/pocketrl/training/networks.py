@@ -1,12 +1,14 @@
 """The networks that trainers build, as lists of layers."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from pocketrl.base.errors import unknown
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.policy import Interface, PocketError
+from pocketrl.policy.encoder import Encoder
 from pocketrl.policy.layers import (
     Conv,
     Dense,
@@ -23,6 +25,7 @@ from pocketrl.training.settings import Settings
 NATURE_CNN = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1), Flatten(3), Dense(512, "relu"))
 SMALLEST_SIDE = {"patches": 4, "nature": 36}  # pixels
 PATCHES_ACROSS = 14
+IMAGE_CODE = 32  # numbers to which an image beside other inputs is reduced, so as not to drown them
 MAX_WEIGHTS = 100_000_000
 LAST_GAIN = {"logits": 0.01, "values": 0.1}  # so that all actions start out nearly alike
 
@@ -67,13 +70,19 @@ def first_network(
 
 def multiplications(network: Network) -> int:
     """Return the cost of one observation or, in a set, of one of its rows."""
-    shapes = zip(network.weight_shapes(), list(network.shapes())[1:], strict=True)
+    shapes = list(zip(network.weight_shapes(), list(network.shapes())[1:], strict=True))
+    for encoder in (layer for layer in network.layers if isinstance(layer, Encoder)):
+        shapes += [(each.weight_shapes(x), each.output_shape(x)) for _, each, x in encoder.stages()]
     return sum(
         math.prod(shape) * abs(math.prod(out[:-1]))
         for weights, out in shapes
         for name, shape in weights.items()
-        if name.endswith("w")
+        if name.endswith("w") and "." not in name
     )
+
+
+def has_convolutions(network: Network) -> bool:
+    return any(isinstance(layer, Pixels | Encoder) for layer in network.layers)
 
 
 def split_head(network: Network) -> int:
@@ -100,7 +109,7 @@ def prefer_low(network: Network, weights: Weights, name: str) -> None:
     names = [field.name for field in fields]
     if name not in names:
         raise unknown("field for prefer_low", name, names)
-    factory = sum(f.size * max(f.categories, 1) for f in fields[: names.index(name)])
+    factory = network.inputs.spans(encoded=True)[names.index(name)].start
     dense = [layer for layer in weights if "w" in layer]
     for layer in dense:
         layer["w"][:, 0] *= layer is dense[-1]
@@ -111,23 +120,34 @@ def prefer_low(network: Network, weights: Weights, name: str) -> None:
 def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
     inputs, stack = interface.inputs, settings.stack
     fitting = {"vector": ["dense"], "set": ["per-device"], "image": ["patches", "nature"]}
-    kind = fitting[inputs.kind][0] if settings.network == "auto" else settings.network
-    if kind not in fitting[inputs.kind] or (inputs.kind == "set" and stack > 1):
+    kinds = fitting[inputs.kind]
+    kinds = [*fitting["image"], *kinds] if inputs.has_images else kinds
+    kind = kinds[0] if settings.network == "auto" else settings.network
+    if kind not in kinds or (inputs.kind == "set" and stack > 1):
         what = f"A {kind} network" + (f" with stack={stack}" if stack > 1 else "")
         raise PocketError(f"{what} does not suit {interface}.")
     dense: list[Layer] = [Dense(units, settings.activation) for units in settings.hidden]
     if inputs.kind == "image":
-        pixels = _pixels(inputs.shape, stack)
-        side = min(pixels.height, pixels.width)
-        if side < (least := SMALLEST_SIDE[kind]):
-            raise PocketError(f"A {kind} network needs {least} pixels a side, not {side}.")
-        if kind == "patches":
-            patch = max(round(side / PATCHES_ACROSS), 2)
-            return [pixels, Conv(16, patch, patch), Conv(32, 2, 2), Flatten(3), *dense]
+        return [*_convolutions(kind, _pixels(inputs.shape, stack)), *dense * (kind == "patches")]
+    unscaled = any(f.low is None and not (f.categories or f.image) for f in inputs.fields)
+    layers: list[Layer] = [Standardize()] if settings.normalize and unscaled else []
+    # The last image comes first, so that the others stay where they are.
+    for field, span in reversed(list(zip(inputs.fields, inputs.spans(encoded=True), strict=True))):
+        if field.image and kind != "dense":
+            pixels = replace(_pixels(field.shape, stack), axes=1 + (stack > 1))
+            code = [Dense(IMAGE_CODE, "relu")] * (kind == "patches")
+            layers.append(Encoder(span.start, (*_convolutions(kind, pixels), *code)))
+    return [*layers, *([Flatten(2)] if stack > 1 else []), *dense]
+
+
+def _convolutions(kind: str, pixels: Pixels) -> list[Layer]:
+    side = min(pixels.height, pixels.width)
+    if side < (least := SMALLEST_SIDE[kind]):
+        raise PocketError(f"A {kind} network needs {least} pixels a side, not {side}.")
+    if kind == "nature":
         return [pixels, *NATURE_CNN]
-    unscaled = any(field.low is None and not field.categories for field in inputs.fields)
-    scaling: list[Layer] = [Standardize()] if settings.normalize and unscaled else []
-    return [*scaling, *([Flatten(2)] if stack > 1 else []), *dense]
+    patch = max(round(side / PATCHES_ACROSS), 2)
+    return [pixels, Conv(16, patch, patch), Conv(32, 2, 2), Flatten(3)]
 
 
 def _pixels(shape: tuple[int, ...], stack: int) -> Pixels:

@@ -1,7 +1,7 @@
 """The settings that all algorithms share, and how any setting is checked."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -10,6 +10,35 @@ from pocketrl.base.errors import PocketError, unknown
 from pocketrl.policy.layers import ACTIVATIONS
 
 NETWORKS = ("auto", "dense", "per-device", "patches", "nature")
+# Stable-Baselines3's and the RL Zoo's, where a name that looks alike would mislead.
+THEIR_NAMES = {
+    "n_steps": "horizon",
+    "train_freq": "horizon",
+    "n_envs": "envs",
+    "num_envs": "envs",
+    "n_epochs": "epochs",
+    "n_timesteps": "steps",
+    "total_timesteps": "steps",
+    "batch_size": "batch",
+    "clip_range": "clip",
+    "ent_coef": "entropy",
+    "vf_coef": "value_weight",
+    "log_std_init": "log_std",
+    "net_arch": "hidden",
+    "policy_kwargs": "hidden, with activation and network",
+    "activation_fn": "activation",
+    "frame_stack": "stack",
+    "n_stack": "stack",
+    "buffer_size": "replay",
+    "learning_starts": "warmup",
+    "gradient_steps": "updates",
+    "target_update_interval": "target_every, counted in updates",
+    "exploration_fraction": "epsilon_share",
+    "exploration_initial_eps": "epsilon_start",
+    "exploration_final_eps": "epsilon_end",
+    "n_eval_episodes": "check_episodes",
+    "tensorboard_log": "tensorboard",
+}
 
 
 def setting(default: Any, low: float = 0, high: float = math.inf, among: Any = ()) -> Any:
@@ -66,10 +95,21 @@ def checked(kind: type[Settings], algo: str, values: Mapping[str, Any]) -> Setti
     known = {each.name: each for each in fields(kind)}
     defaults, result = kind(), {}
     for name, value in values.items():
+        if name not in known and (hint := _our_name(name, known)):
+            raise PocketError(f"Unknown {algo} setting {name!r}. Here that is {hint}.")
         if name not in known:
             raise unknown(f"{algo} setting", name, known)
         result[name] = check(name, value, getattr(defaults, name), **known[name].metadata)
     return kind(**result)
+
+
+def _our_name(name: str, known: Collection[str]) -> str:
+    if name == "batch_size" and "minibatches" in known:
+        return "minibatches: their number, which is envs x horizon / batch_size"
+    if name == "n_steps" and "n_step" in known:
+        return "n_step"
+    hint = THEIR_NAMES.get(name, "")
+    return hint if hint.partition(",")[0] in known else ""
 
 
 def check(

@@ -30,10 +30,10 @@ class Maker:
     # Read by `gymnasium.make`, which builds its `human` mode on `rgb_array`.
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"]}
 
-    def __call__(self, **options: Any) -> Any:
+    def __call__(self, /, **options: Any) -> Any:
         return self.prepare(**options)()
 
-    def prepare(self, **options: Any) -> Callable[..., Any]:
+    def prepare(self, /, **options: Any) -> Callable[..., Any]:
         """Make the world, which may read files, and return a function that opens copies of it."""
         from pocketrl.worlds.batch import Batch
         from pocketrl.worlds.single import WorldEnv

@@ -31,6 +31,8 @@ def choose_settings(
     defaults = tomllib.loads((files("pocketrl.training") / "defaults.toml").read_text("utf-8"))
     layers = [defaults["compiled"]] if factory.compiled else []
     layers += [defaults["pixels"]] if pixels else []
+    layers += [defaults["images"]] if factory.interface.inputs.has_images and not pixels else []
+    layers += [defaults["single"]] if factory.is_single else []
     for table in factory.rules.settings if factory.rules else ():
         layers.append(table.get("pixels", {}) if pixels else table)
     algo = algo or next((each["algo"] for each in reversed(layers) if "algo" in each), "ppo")

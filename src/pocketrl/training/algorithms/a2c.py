@@ -12,7 +12,7 @@ from pocketrl.policy.acting import Behaviour
 from pocketrl.policy.flat import FlatLayout
 from pocketrl.policy.layers import Dense
 from pocketrl.policy.network import Network, Weights
-from pocketrl.training.networks import critic_for
+from pocketrl.training.networks import critic_for, has_convolutions
 from pocketrl.training.settings import ExploringSettings, setting
 
 
@@ -42,7 +42,7 @@ def start(
     """
     if settings.envs % settings.group:
         raise PocketError(f"envs={settings.envs} is no multiple of group={settings.group}.")
-    if network.inputs.kind == "image":
+    if has_convolutions(network):
         head = {name: np.insert(w, w.shape[-1], 0, axis=-1) for name, w in weights[-1].items()}
         both = replace(network, layers=(*network.layers[:-1], Dense(len(head["b"]))))
         actor = FlatLayout(both, len(log_std))

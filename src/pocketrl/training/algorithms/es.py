@@ -11,6 +11,7 @@ from pocketrl.base.errors import PocketError
 from pocketrl.learning.adam import TrainState, descend
 from pocketrl.policy.flat import FlatLayout
 from pocketrl.policy.network import Weights
+from pocketrl.training.networks import has_convolutions
 from pocketrl.training.settings import Settings, setting
 
 
@@ -26,7 +27,7 @@ class ESSettings(Settings):
 
 
 def start(layout: FlatLayout, weights: Weights, members: int) -> TrainState:
-    if layout.network.inputs.kind == "image":
+    if has_convolutions(layout.network):
         raise PocketError("Evolution strategies are too slow for pixels. Use --algo ppo.")
     if members % 2:
         raise PocketError(f"Mirrored pairs need an even `envs`, not {members}.")

@@ -93,7 +93,7 @@ class DistillationTrainer(RolloutTrainer):
         batch = replay.draw(new_key(self.rng))
         batch.masks[:] = replay.slots.masks[replay.drawn]  # in place of the next step's
         rate = self.settings.learning_rate * self.settings.lr_scale(progress)
-        return self._optimize(batch, self._order, rate, Coefficients())
+        return self._optimize(batch, self._order, (rate,), Coefficients())
 
     def policy(self) -> Policy:
         return self.make_policy(

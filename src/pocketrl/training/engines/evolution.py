@@ -21,10 +21,13 @@ class EvolutionTrainer(Trainer):
     def __init__(self, task: Task) -> None:
         assert isinstance(task.settings, es.ESSettings)
         self.settings = task.settings
-        super().__init__(task)
+        # A batch that the user made takes one seed, so each pair meets its episode in two turns.
+        self._turns = 2 if task.factory.is_given_batch else 1
+        super().__init__(task, copies=self.settings.envs // self._turns)
         self.layout = FlatLayout(self.network)
-        self.state = es.start(self.layout, self.first_weights, self.env.count)
+        self.state = es.start(self.layout, self.first_weights, self._turns * self.env.count)
         self._members = aligned_zeros((self.env.count, self.layout.size))
+        self._population = np.tile(self._members, (2, 1)) if self._turns > 1 else self._members
         self._player: Player | None = None
 
     def begin(self) -> None:
@@ -32,19 +35,24 @@ class EvolutionTrainer(Trainer):
         self.scaling.update(self.env.observations)
 
     def iterate(self, progress: float) -> dict[str, float]:
-        env, steps = self.env, self.steps
-        noise = self.rng.standard_normal((env.count // 2, self.layout.size), np.float32)
-        es.act(self.settings, self.state, noise, self._members)
-        env.reset(self.new_seeds(env.count, group=2))
-        self._player = self._player or self._open_player()
+        env, population, turns = self.env, self._population, self._turns
+        noise = self.rng.standard_normal((len(population) // 2, self.layout.size), np.float32)
+        es.act(self.settings, self.state, noise, population)
+        seeds, returns = self.new_seeds(env.count, group=2 // turns), np.zeros(len(population))
         seen: list[np.ndarray] = []
-        watch = seen.append if self.scaling.is_measured else None
-        played = self._player.play(step_cap(self.task.factory), watch)
-        env.steps = steps + int(played.lengths.sum())
-        self.recent.extend(played.returns.tolist())
+        for turn in range(turns):
+            if turns > 1:
+                self._members[:] = population[turn::turns]
+            steps = env.steps
+            env.reset(seeds)
+            self._player = self._player or self._open_player()
+            watch = seen.append if self.scaling.is_measured else None
+            played = self._player.play(step_cap(self.task.factory), watch)
+            env.steps, returns[turn::turns] = steps + int(played.lengths.sum()), played.returns
+        self.recent.extend(returns.tolist())
         if seen:
             self.scaling.update(np.concatenate(seen))
-        self.state, figures = es.update(self.settings, self.state, noise, played.returns, progress)
+        self.state, figures = es.update(self.settings, self.state, noise, returns, progress)
         return figures
 
     def _open_player(self) -> Player:

@@ -36,10 +36,11 @@ class TrainableNetwork(Protocol):
 
 class Optimizer(Protocol):
     def __call__(
-        self, batch: Batch, order: np.ndarray, rate: float, coefficients: Coefficients
+        self, batch: Batch, order: np.ndarray, rates: Sequence[float], coefficients: Coefficients
     ) -> dict[str, float]:
         """Take a step of Adam on each [updates, size] row of `order`; return the mean figures.
 
+        `rates` has one for each loss; a network with several takes the first.
         An engine may bind itself to the arrays, so pass the same ones each time where you can.
         """
 

@@ -74,7 +74,7 @@ class OffPolicyTrainer(RolloutTrainer):
         if settings.priority:
             batch.weights[:] = dqn.importance(replay.slots.priorities[replay.drawn], progress)
         rate = settings.learning_rate * settings.lr_scale(progress)
-        figures = self._optimize(batch, self._order, rate, NO_COEFFICIENTS)
+        figures = self._optimize(batch, self._order, (rate,), NO_COEFFICIENTS)
         self.stale += settings.updates
         if self.stale >= settings.target_every:
             self.actor.freeze()

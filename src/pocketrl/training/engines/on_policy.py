@@ -10,7 +10,7 @@ from pocketrl.learning.adam import TrainState
 from pocketrl.learning.losses import Batch, Coefficients
 from pocketrl.learning.returns import estimate_advantages, square_running_returns
 from pocketrl.policy import Policy
-from pocketrl.training.algorithms import a2c, distill, ppo
+from pocketrl.training.algorithms import a2c, distill, fine_tuning, ppo
 from pocketrl.training.engines.rollouts import RolloutTrainer
 from pocketrl.training.engines.trainer import Arrays, Task, named, unnamed
 from pocketrl.training.explore.search import Route
@@ -36,6 +36,7 @@ class OnPolicyTrainer(RolloutTrainer):
         self._imitate = self.engine.optimizer([(self.actor, distill.LOSS)])
         self._lesson: Batch | None = None
         self._lesson_order = np.zeros((0, CLONING_BATCH), np.int64)
+        self.pace = fine_tuning.FIRST if self.task.start else fine_tuning.FREE
         self.discounted = np.zeros(self.env.count)
         self.return_moments = np.zeros(2)  # a count, and a sum of squares
 
@@ -76,7 +77,8 @@ class OnPolicyTrainer(RolloutTrainer):
         explained = self._evaluate(rollout, batch)
         jit(_shuffle)(new_key(self.rng), self._shuffled, self._epochs)
         *_, coefficients = self.algorithm.update(settings, progress)
-        figures = self._optimize(batch, self._order, rate, coefficients)
+        figures = self._optimize(batch, self._order, (rate * self.pace.share, rate), coefficients)
+        self.pace = self.pace.after(figures.get("approx_kl"), explained)
         return {**figures, "explained_variance": explained}
 
     def _evaluate(self, rollout: Rollout, batch: Batch) -> float:
@@ -124,7 +126,7 @@ class OnPolicyTrainer(RolloutTrainer):
         if len(self._lesson_order) != updates:
             self._lesson_order = np.zeros((updates, CLONING_BATCH), np.int64)
         self._lesson_order[:] = self.rng.integers(steps, size=self._lesson_order.shape)
-        self._imitate(self._lesson, self._lesson_order, rate, CLONING)
+        self._imitate(self._lesson, self._lesson_order, (rate,), CLONING)
 
     def policy(self) -> Policy:
         layout, flat = self.actor.layout, self.actor.state().flat
@@ -135,12 +137,16 @@ class OnPolicyTrainer(RolloutTrainer):
 
     def arrays(self) -> Arrays:
         arrays = {"discounted": self.discounted, "return_moments": self.return_moments}
+        arrays["pace"] = np.array(self.pace)
         for role, network in self.networks.items():
             arrays.update(named(role, network.state()))
         return {**arrays, **super().arrays()}
 
     def load_own(self, arrays: Arrays) -> None:
         self.discounted[:], self.return_moments[:] = arrays["discounted"], arrays["return_moments"]
+        self.pace = (
+            fine_tuning.Pace(*arrays["pace"].tolist()) if "pace" in arrays else fine_tuning.FREE
+        )
         for role, network in self.networks.items():
             network.load(unnamed(role, arrays))
 

@@ -1,12 +1,13 @@
 """What the trainers that learn from single steps share: rollouts, and a curriculum over them."""
 
 from pocketrl.compiled.random import new_key
+from pocketrl.envs.batched import RECENT_EPISODES
 from pocketrl.envs.compiled_collector import CompiledCollector
 from pocketrl.envs.host_collector import HostCollector
 from pocketrl.envs.rollout import ActorMaker, Collector, Rollout
 from pocketrl.policy.acting import Behaviour
 from pocketrl.training.engines.interface import TrainableNetwork
-from pocketrl.training.engines.trainer import RECENT_EPISODES, Arrays, Task, Trainer
+from pocketrl.training.engines.trainer import Arrays, Task, Trainer
 from pocketrl.training.explore.curriculum import Curriculum
 from pocketrl.training.explore.search import Route
 

@@ -25,7 +25,11 @@ class Scaling:
         if needed and fixed:
             self.table[:] = fixed[0]["mean"], fixed[0]["scale"]
         if self.is_measured:
-            self._columns, self._raw = encoded_columns(network), network.inputs.shape[-1]
+            inputs, self._columns = network.inputs, encoded_columns(network)
+            self._raw = inputs.shape[-1]
+            for field, span in zip(inputs.fields, inputs.spans(encoded=True), strict=True):
+                if field.image:  # its pixels then count as a constant 0, and so stay as they are
+                    self._columns["scale"][span] = 0
 
     def update(self, observations: Array) -> None:
         """Take in raw observations, with any leading axes."""

@@ -16,7 +16,7 @@ from pocketrl.base.cores import cores
 from pocketrl.base.errors import PocketError
 from pocketrl.compiled.program import can_compile
 from pocketrl.compiled.team import team
-from pocketrl.envs.batched import BatchedEnv
+from pocketrl.envs.batched import RECENT_EPISODES, BatchedEnv
 from pocketrl.envs.copies_view import compiled_batch
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.episodes import TRAINING_SEEDS
@@ -29,7 +29,6 @@ from pocketrl.training.engines.scaling import Scaling
 from pocketrl.training.networks import first_network
 from pocketrl.training.settings import Settings
 
-RECENT_EPISODES = 100
 Arrays = dict[str, np.ndarray]
 
 
@@ -63,7 +62,7 @@ class Trainer:
     head: ClassVar[Literal["logits", "values"]] = "logits"
     restart: ClassVar[bool] = True  # whether copies reset by themselves
 
-    def __init__(self, task: Task, *, dueling: bool = False) -> None:
+    def __init__(self, task: Task, *, copies: int = 0, dueling: bool = False) -> None:
         self.task, settings, start = task, task.settings, task.start
         self.rng = np.random.default_rng(task.seed)
         if start:
@@ -75,9 +74,11 @@ class Trainer:
             )
         self.scaling = Scaling(self.network, start.weights if start else None)
         self.recent: deque[float] = deque(maxlen=RECENT_EPISODES)
-        envs = task.factory.open(settings.envs, restart=self.restart, seed=self.new_seeds(1)[0])
+        envs = task.factory.open(
+            copies or settings.envs, restart=self.restart, seed=self.new_seeds(1)[0]
+        )
         self.env = BatchedEnv(envs, task.interface, self.network.stack)
-        self.batch = compiled_batch(self.env)
+        self.batch = compiled_batch(self.env) if task.factory.compiled else None
         self.engine = self._choose_engine()
 
     def _choose_engine(self) -> Engine:

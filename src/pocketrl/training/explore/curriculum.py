@@ -29,7 +29,7 @@ class Curriculum:
         self, factory: EnvFactory, env: BatchedEnv, settings: Settings, rng: np.random.Generator
     ) -> None:
         settings = settings if isinstance(settings, ExploringSettings) else ExploringSettings()
-        if settings.search and not compiled_batch(env):
+        if settings.search and not (factory.compiled and compiled_batch(env)):
             raise PocketError(
                 f"The search needs snapshots, which {factory.name} does not have. Write it as a "
                 "pocketrl world, or use --set bonus=0.1, which works on any environment."

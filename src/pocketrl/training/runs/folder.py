@@ -6,22 +6,23 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import locket
 import numpy as np
 
 from pocketrl.base.archive import open_archive, read_archive, write_archive
 from pocketrl.base.errors import WRONG_VALUES, malformed, refuse_newer
 from pocketrl.base.text import load_json, read_lines
 from pocketrl.base.writing import replace_text
-from pocketrl.policy import PocketError, policy
+from pocketrl.policy import Interface, PocketError, policy
 from pocketrl.training.runs.plan import FORMAT_VERSION, Plan, versions
 
 RUNS = Path("runs")
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION, FIRST_RELEASED = 3, 2
 MAX_FIGURE = 1e100  # far above any real one, and far below what overflows a plot
 # Every metrics.csv begins with these.
 COLUMNS = (
@@ -44,11 +45,23 @@ class Folder:
         self._written = 0  # rows in metrics.csv
         self._columns = list(COLUMNS)
 
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be the folder's one writer. The claim ends with the process, however that ends."""
+        self.refuse_newer()
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locket.lock_file(str(self.path / ".lock"), timeout=0))
+            except locket.LockError:
+                raise PocketError(
+                    f"Another run is writing to {self.path}. Wait for it, or stop it."
+                ) from None
+            yield
+
     def write_plan(self, plan: Plan, *, replace: bool = False) -> None:
         """Record the plan. Unless `replace`, this claims the folder: it fails if one is there."""
         text = json.dumps({**plan.to_dict(), "versions": versions()}, indent=2)
         if replace:
-            self.refuse_newer()
             replace_text(self.settings, text)
             return
         try:
@@ -92,7 +105,7 @@ class Folder:
     def read_checkpoint(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         most = _unpacked_limit(self.checkpoint)
         header, arrays = read_archive(self.checkpoint, "checkpoint", CHECKPOINT_VERSION, most)
-        if header["version"] < CHECKPOINT_VERSION:
+        if header["version"] < FIRST_RELEASED:
             raise PocketError(
                 f"{self.checkpoint} is from before the first release, and cannot be resumed. "
                 "Start a new run from its policy, with --from."
@@ -105,6 +118,16 @@ class Folder:
                     "back, or start a new run with --from."
                 )
         return header, arrays
+
+    def read_interface(self) -> Interface | None:
+        """Return the one that the checkpoint's networks were built for. Version 2 has none."""
+        most = _unpacked_limit(self.checkpoint)
+        with open_archive(self.checkpoint, "checkpoint", CHECKPOINT_VERSION, most) as (header, _):
+            return Interface.from_dict(header["interface"]) if header["version"] > 2 else None
+
+    def total_steps(self) -> int:
+        """Return the steps that a run had taken when it last finished, its table included."""
+        return int(self.read_results().get("total_steps", 0)) if self.results.exists() else 0
 
     def _fixed(self) -> dict[str, Any]:
         """Return the recorded settings that a resumed run may not change."""

@@ -9,7 +9,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +17,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import pocketrl
-from pocketrl.base.errors import malformed, needs_extra
+from pocketrl.base.errors import PocketError, malformed, needs_extra
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.envs.spaces import as_set
+from pocketrl.envs.global_random import GlobalRandom
+from pocketrl.envs.spaces import as_read_by, as_set
 from pocketrl.policy import Interface, Policy
 from pocketrl.training.engines.distillation import DistillationTrainer
 from pocketrl.training.engines.evolution import EvolutionTrainer
@@ -55,6 +56,13 @@ class Progress:
     best_return: float | None
     policy: Callable[[], Policy]  # call it for the present policy
 
+    @property
+    def status(self) -> str:
+        best = "" if self.best_return is None else f", best return {self.best_return:.4g}"
+        if "cells" in self.metrics:
+            best = f", searching ({self.metrics['cells']:,} cells)"
+        return f"{self.steps:,} steps{best}"
+
 
 Callback = Callable[[Progress], bool | None]  # returning False stops the run
 
@@ -62,23 +70,34 @@ Callback = Callable[[Progress], bool | None]  # returning False stops the run
 class Session:
     """Opening one refuses a bad plan before any folder is made."""
 
-    def __init__(self, plan: Plan, factory: EnvFactory, start: Policy | None) -> None:
+    def __init__(
+        self, plan: Plan, factory: EnvFactory, start: Policy | None, resumed: Folder | None = None
+    ) -> None:
         if _uncollected:  # a cycle holds an earlier run's replay and compiled code
             gc.collect()
-        self.plan, settings = plan, plan.settings
+        self.plan, self.factory, settings = plan, factory, plan.settings
         interface = factory.with_options(settings.options).interface
         interface = as_set(interface) if settings.network == "per-device" else interface
         start, teacher = (None, start) if plan.algo == "distill" else (start, None)
         if start:
             interface = factory.interface_for(start, plan.started_from or "The policy")
+        elif resumed and resumed.checkpoint.exists() and not factory.compiled:
+            interface = as_read_by(resumed.read_interface() or interface.as_version_1(), interface)
         training = factory.with_options({**settings.options, **settings.train_options})
+        if factory.is_single and (settings.train_options or settings.check_options):
+            raise PocketError(
+                "With envs=1 the same copy learns and is checked, so it cannot have train_options "
+                "or check_options. Use --option."
+            )
         self.where = _check_gpu(plan, training, interface) if settings.device == "gpu" else ""
         task = Task(training, interface, plan.algo, settings, plan.seed, start, teacher)
         with ExitStack() as stack:
+            stack.enter_context(GlobalRandom(plan.seed))
             self.trainer = TRAINERS[plan.algo](task)
             stack.enter_context(closing(self.trainer))
             _uncollected.add(self.trainer)
-            self.validator = Validator(plan, factory, interface, self.trainer.network.stack)
+            first = self.trainer.policy() if start else None
+            self.validator = Validator(plan, factory, interface, self.trainer.network.stack, first)
             stack.enter_context(closing(self.validator))
             if settings.tensorboard:
                 with needs_extra("tensorboard"):
@@ -88,6 +107,13 @@ class Session:
         self.best: Policy | None = None
         self.seconds = 0.0
         self.reached = False
+        self._earlier_steps = self._loaded_steps = 0
+
+    @property
+    def total_steps(self) -> int:
+        """Every step that a copy has taken, for whatever purpose."""
+        learning = self.trainer.steps - self._loaded_steps if self.factory.compiled else 0
+        return self._earlier_steps + learning + self.factory.usage.steps
 
     def close(self) -> None:
         self._resources.close()
@@ -102,12 +128,19 @@ class Session:
         folder.write_metrics(self.rows)
         # A BLAS pool spins between NumPy's small products, and starves the engines and the worlds.
         with threadpool_limits(1, "blas"), _noting_interrupts() as interrupted:
-            reason = self._loop(folder, callback, interrupted)
+            try:
+                reason = self._loop(folder, callback, interrupted)
+            except Exception as error:
+                # What was learned is sound, unless a compiled world stopped halfway through a step.
+                if not (self.factory.compiled and isinstance(error, PocketError | IndexError)):
+                    with suppress(PocketError):
+                        self._save(folder)
+                raise
             self._save(folder)
             folder.write_metrics(self.rows)
             # After saving, so that resuming is exact. A resumed run may have no step left to take.
             if reason in ("interrupt", "callback") or self.best is None:
-                self._check(folder)
+                self._check_last(folder)
             assert self.best is not None
             self.best.save(folder.policy)  # a stopped run may have left a later one
         return reason
@@ -119,15 +152,15 @@ class Session:
         next_save = self.seconds + plan.settings.checkpoint_seconds
         share = plan.progress(trainer.steps, self.seconds)
         while share < 1 and not self.reached:
-            row = trainer.iterate(share)
+            row = {} if self.validator.awaits_start and self._is_due() else trainer.iterate(share)
             self.seconds = time.perf_counter() - origin
             before, share = share, plan.progress(trainer.steps, self.seconds)
             searching = trainer.is_searching and share < 1
-            if not searching and self.validator.due(trainer.steps, self.seconds):
+            if (self.validator.awaits_start or not searching) and self._is_due():
                 row.update(self._check(folder))
             if "check_return" in row or int(share * LOG_ROWS) > int(before * LOG_ROWS):
                 self._log(folder, row, board)
-                best = self.best.training["check_return"] if self.best else None
+                best = self.best.training.get("check_return") if self.best else None
                 told = Progress(trainer.steps, self.seconds, share, row, best, trainer.policy)
                 if callback and callback(told) is False:
                     return "callback"
@@ -140,23 +173,50 @@ class Session:
                 next_save = self.seconds + (wait and max(wait, spent / CHECKPOINT_COST))
         return self.validator.aim if self.reached else "budget"
 
+    def _is_due(self) -> bool:
+        trainer = self.trainer
+        usual = trainer.steps / max(trainer.env.episodes, 1)
+        longest = max(usual, self.validator.longest_episode)
+        episode_steps = min(longest, self.factory.time_limit or longest)
+        return self.validator.due(trainer.steps, self.seconds, episode_steps)
+
     def _check(self, folder: Folder) -> Row:
-        plan, steps, policy = self.plan, self.trainer.steps, self.trainer.policy()
-        figures, keep, self.reached = self.validator.check(policy, steps, self.seconds)
+        validator, steps = self.validator, self.trainer.steps
+        policy = validator.start if validator.awaits_start else self.trainer.policy()
+        assert policy
+        learned = 0 if validator.awaits_start else steps
+        figures, keep, self.reached = validator.check(policy, steps, self.seconds)
         if keep:
-            recorded = plan.to_dict()
-            policy.training = {key: recorded[key] for key in RECORDED_IN_POLICY}
-            finite = {name: value for name, value in figures.items() if math.isfinite(value)}
-            policy.training.update(finite, steps=steps, pocketrl=pocketrl.__version__)
-            policy.training["masked"] = self.validator.env.masks is not None
-            policy.save(folder.policy)
-            self.best = policy
+            self._keep(folder, policy, learned, figures)
+        if self.factory.is_single:  # whose episode the check has ended
+            self.trainer.begin()
         return figures
+
+    def _check_last(self, folder: Folder) -> None:
+        """Check the policy of a run that was stopped or never checked, if steps are cheap."""
+        if not self.factory.is_single:
+            self._check(folder)
+        elif self.best is None:
+            start = self.validator.start  # which is given up only on evidence
+            self._keep(
+                folder, start or self.trainer.policy(), 0 if start else self.trainer.steps, {}
+            )
+
+    def _keep(self, folder: Folder, policy: Policy, steps: int, figures: Row) -> None:
+        recorded, env = self.plan.to_dict(), self.trainer.env
+        policy.training = {key: recorded[key] for key in RECORDED_IN_POLICY}
+        finite = {name: value for name, value in figures.items() if math.isfinite(value)}
+        policy.training.update(finite, steps=steps, pocketrl=pocketrl.__version__)
+        policy.training["masked"] = env.gave_masks or self.validator.masked
+        policy.save(folder.policy)
+        self.best = policy
 
     def _log(self, folder: Folder, row: Row, board: Any) -> None:
         trainer = self.trainer
         if trainer.recent:
             row["train_return"] = sum(trainer.recent) / len(trainer.recent)
+        for name, values in trainer.env.figures.items():
+            row[f"info_{name}"] = sum(values) / len(values)
         if board:
             for name, value in row.items():
                 board.add_scalar(name, value, trainer.steps)
@@ -181,6 +241,8 @@ class Session:
             "learner": trainer,
             "checker": self.validator.state,
             "rows": self.rows,
+            "total_steps": self.total_steps,
+            "interface": self.trainer.task.interface.to_dict(),
             "seconds": self.seconds,
             "reached": self.validator.target if self.reached else None,
         }
@@ -190,7 +252,11 @@ class Session:
         header, arrays = folder.read_checkpoint()
         self.rows, self.seconds = header["rows"], header["seconds"]
         self.reached = header["reached"] is not None and header["reached"] == self.validator.target
-        self.validator.state = header["checker"]
+        self.validator.state.update(header["checker"])
+        self._loaded_steps = header["learner"]["steps"]
+        self._earlier_steps = max(
+            header.get("total_steps", self._loaded_steps), folder.total_steps()
+        )
         if "best" in arrays:
             self.best = Policy.load(io.BytesIO(arrays["best"].tobytes()))
         if not self.trainer.load(header["learner"], arrays):
@@ -211,7 +277,7 @@ def _check_gpu(plan: Plan, factory: EnvFactory, interface: Interface) -> str:
 
 @contextmanager
 def _noting_interrupts() -> Iterator[list[bool]]:
-    """Turn the first Ctrl-C into a note, so that the run stops in a state worth saving."""
+    """Turn the first Ctrl-C or `kill` into a note, so that the run can stop and be saved."""
     noted: list[bool] = []
     if threading.current_thread() is not threading.main_thread():
         yield noted
@@ -219,10 +285,16 @@ def _noting_interrupts() -> Iterator[list[bool]]:
 
     def note(number: int, frame: Any) -> None:
         noted.append(True)
-        signal.signal(signal.SIGINT, previous)
+        restore()
 
-    previous = signal.signal(signal.SIGINT, note)
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    previous = {signal.SIGINT: signal.signal(signal.SIGINT, note)}
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        previous[signal.SIGTERM] = signal.signal(signal.SIGTERM, note)
     try:
         yield noted
     finally:
-        signal.signal(signal.SIGINT, previous)
+        restore()

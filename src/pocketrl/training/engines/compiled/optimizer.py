@@ -48,11 +48,11 @@ class CompiledOptimizer:
         self._order: np.ndarray | None = None
 
     def __call__(
-        self, batch: Batch, order: np.ndarray, rate: float, coefficients: Coefficients
+        self, batch: Batch, order: np.ndarray, rates: Sequence[float], coefficients: Coefficients
     ) -> dict[str, float]:
         if batch is not self._batch or order is not self._order:
             self._bind(batch, order)
-        self._numbers[:, :SCALE] = (*coefficients, rate, self._max_norm)
+        self._numbers[:, :SCALE] = [(*coefficients, rate, self._max_norm) for rate in rates]
         if len(self._fits) >= min(self._shards, self._team.threads):
             self._team.share(self._each, len(self._fits), 1)  # a network each: they never meet
         else:

@@ -42,7 +42,7 @@ def work(factory: EnvFactory, interface: Interface, settings: Settings) -> float
     passes = 1.0
     if isinstance(settings, A2CSettings):
         passes += GRADIENT * getattr(settings, "epochs", 1)
-        passes *= 1 if interface.inputs.kind == "image" else 2  # for the critic
+        passes *= 1 if interface.inputs.has_images else 2  # for the critic
     if isinstance(settings, DQNSettings | DistillSettings):
         drawn = settings.updates * settings.batch / (settings.envs * settings.horizon)
         targets = 1 + settings.double if isinstance(settings, DQNSettings) else 0

@@ -115,7 +115,7 @@ class JaxActor:
         in_jax = network.forward.is_large(own.observations)
         outputs = network.forward(flat, own.observations, in_jax=in_jax)
         own.values[:] = outputs[:, -1]
-        if network.layout.network.inputs.kind == "image":  # which may end in a critic's value
+        if network.layout.network.inputs.has_images:  # which may end in a critic's value
             outputs = outputs[:, : actions.outputs]
         log_std = np.asarray(flat)[network.layout.log_std]
         random = actions.distribution.noise(rng, outputs.shape), rng.random(len(outputs))

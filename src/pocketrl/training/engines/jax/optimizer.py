@@ -43,7 +43,7 @@ class JaxOptimizer:
 
     @explaining_memory()
     def __call__(
-        self, batch: Batch, order: np.ndarray, rate: float, coefficients: Coefficients
+        self, batch: Batch, order: np.ndarray, rates: Sequence[float], coefficients: Coefficients
     ) -> dict[str, float]:
         columns: Columns = {name: getattr(batch, name) for name in PER_ROW}
         columns = {name: column for name, column in columns.items() if column.size}
@@ -56,7 +56,7 @@ class JaxOptimizer:
         if len(self._updates) > 1:
             columns = jax.device_put(columns)
         figures = {}
-        for network, update in self._updates.items():
+        for (network, update), rate in zip(self._updates.items(), rates, strict=False):
             network.train_state, own, errors = update(
                 network.train_state,
                 network.target,
@@ -134,9 +134,7 @@ def _total_loss(
     total, figures, errors = jnp.zeros(()), {}, None
     for loss in losses:
         if loss.head == POLICY:
-            logits = (
-                outputs[:, : actions.outputs] if layout.network.inputs.kind == "image" else outputs
-            )
+            logits = outputs[:, : actions.outputs] if layout.network.inputs.has_images else outputs
             predicted = actions.distribution.log_prob_and_entropy(
                 jnp, logits, _legal(rows), log_std, chosen
             )

@@ -1,0 +1,52 @@
+"""Notices an environment that has stopped answering."""
+
+import _thread
+import math
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pocketrl.envs.usage import Usage
+
+LEAST_WAIT = 10.0  # seconds
+SLOWER = 10  # than the slowest call so far, before one counts as stuck
+
+
+@contextmanager
+def watching_for_hangs(usage: Usage, seconds: float = math.inf) -> Iterator[None]:
+    """Say when a call is stuck. Once `seconds` are over too, end it with a `PocketError`."""
+    deadline, finished = time.monotonic() + seconds, threading.Event()
+    can_interrupt = threading.current_thread() is threading.main_thread()
+
+    def watch() -> None:
+        told = None
+        while not finished.wait(LEAST_WAIT / 20):
+            since, now = usage.waiting_since, time.monotonic()
+            if since is None or now - since < max(LEAST_WAIT, SLOWER * usage.longest_wait):
+                continue
+            if since != told:
+                told = since
+                warnings.warn(
+                    f"The environment has not answered for {now - since:.0f} s.", stacklevel=1
+                )
+            if now > deadline and can_interrupt:
+                usage.given_up = True
+                _interrupt()
+
+    thread = threading.Thread(target=watch, name="pocketrl watchdog", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+
+
+def _interrupt() -> None:
+    if hasattr(signal, "pthread_kill"):  # which also ends a sleep or a read
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    else:
+        _thread.interrupt_main()

@@ -1,0 +1,90 @@
+"""Runs an ONNX model beside the policy that it was made from."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+
+import numpy as np
+
+from pocketrl.base.errors import PocketError
+from pocketrl.export.onnx import observation_form
+from pocketrl.policy import Policy
+from pocketrl.policy.layers import Standardize
+
+OBSERVATIONS, MOST_NUMBERS, SET_ROWS = 256, 2**23, 9
+NEAR_TIES = 0.02  # the share of choices that rounding may tip
+TOLERANCE = 1e-3  # of a continuous action, as a share of its range
+
+
+def require_agreement(policy: Policy, model: bytes) -> int:
+    """Return how many made-up observations were tried, which is 0 without onnxruntime."""
+    if not find_spec("onnxruntime"):
+        return 0
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    rng, actions = np.random.default_rng(0), policy.interface.actions
+    feed = {"observation": (observations := made_up_observations(policy, rng))}
+    count = len(observations)
+    if "mask" in (each.name for each in session.get_inputs()):
+        feed["mask"] = _masks(policy, rng, count)
+    twin = replace(policy)  # which has frames of its own to remember
+    for frames in observations.swapaxes(0, 1) if policy.stack > 1 else [observations]:
+        ours = twin.act(frames, feed.get("mask"))
+    theirs, scores = session.run(["action", "scores"], feed)
+    slack = 0.0
+    if actions.distribution.log_stds:
+        centre, reach = (each.reshape(actions.shape) for each in actions.centre_and_reach)
+        slack = TOLERANCE * reach + 2 * np.finfo(ours.dtype).eps * (abs(ours) + abs(centre))
+    differs = ~(abs(theirs.astype(float) - ours) <= slack).reshape(count, -1).all(axis=1)
+    if differs.mean() > NEAR_TIES and not _are_ties(policy, scores[differs]):
+        raise PocketError(
+            f"The ONNX model acts otherwise than the policy on {differs.sum()} of {count} "
+            "observations, so it was not written. That is a fault in pocketrl or in onnxruntime."
+        )
+    return count
+
+
+def _are_ties(policy: Policy, scores: np.ndarray) -> bool:
+    """Whether each row has two best scores that only rounding tells apart."""
+    groups = [
+        np.sort(each)[:, -2:] for each in policy.interface.actions.distribution.groups(scores)
+    ]
+    ties = [
+        np.isclose(each[:, 0], each[:, 1], rtol=1e-5, atol=1e-6)
+        for each in groups
+        if each.shape[1] == 2
+    ]
+    return bool(ties) and bool(np.any(ties, axis=0).all())
+
+
+def made_up_observations(policy: Policy, rng: np.random.Generator) -> np.ndarray:
+    """Return a batch for the model's `observation`, spread as the policy's readings were."""
+    inputs, (shape, dtype) = policy.interface.inputs, observation_form(policy)
+    shape = tuple(SET_ROWS if side < 0 else side for side in shape)
+    shape = (min(max(MOST_NUMBERS // int(np.prod(shape)), 2), OBSERVATIONS), *shape)
+    if inputs.kind == "image":
+        return rng.integers(256, size=shape, dtype=dtype)
+    raw = rng.standard_normal(shape)
+    scaling = policy.weights[0] if isinstance(policy.layers[0], Standardize) else None
+    for field, span, encoded in zip(
+        inputs.fields, inputs.spans(), inputs.spans(encoded=True), strict=True
+    ):
+        offset, scale, categories = field.coding().T
+        uniform = rng.random(raw[..., span].shape)
+        if field.categories or field.image:
+            raw[..., span] = offset + np.floor(uniform * (256 if field.image else categories))
+        elif field.low is not None:
+            raw[..., span] = offset + (2 * uniform - 1) / scale
+        elif scaling:
+            raw[..., span] = scaling["mean"][encoded] + raw[..., span] / scaling["scale"][encoded]
+    if len(columns := policy.interface.mask_columns):
+        raw[..., columns] = _masks(policy, rng, raw[..., 0].size).reshape(*shape[:-1], -1)
+    return (raw + (inputs.origin or 0)).astype(dtype)
+
+
+def _masks(policy: Policy, rng: np.random.Generator, count: int) -> np.ndarray:
+    actions = policy.interface.actions
+    masks = rng.random((count, SET_ROWS if actions.kind == "set" else actions.outputs)) < 0.7
+    for group in actions.distribution.groups(masks):
+        group[~group.any(axis=1)] = True
+    return masks
