@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 
+import pocketrl
 from pocketrl import PocketError, Policy
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.export import export
@@ -38,10 +39,10 @@ def test_an_atari_policy_takes_the_raw_screen(train):
     assert export(policy, run.folder / "pong.onnx")
 
 
-def test_minigrid_is_read_as_categories_and_learned(train):
+def test_minigrid_is_read_as_categories_and_learned(tmp_path):
     pytest.importorskip("minigrid", reason="needs the dev extra")
-    settings = {"report_episodes": 2, "check_episodes": 2, "checks": 4, "learning_rate": 0.002}
-    run = train("MiniGrid-Empty-5x5-v0", steps=8000, settings=settings)
+    settings = {"report_episodes": 2, "check_episodes": 1}
+    run = pocketrl.train("MiniGrid-Empty-5x5-v0", until=0.9, settings=settings, out=tmp_path)
     assert run.policy.network.inputs.encoded_shape == (4 + 7 * 7 * (11 + 6 + 4),)
     observation, _ = gymnasium.make("MiniGrid-Empty-5x5-v0").reset()
     assert Policy.load(run.folder).act(observation) in range(7)

@@ -3,15 +3,23 @@
 import gc
 import json
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import pocketrl
 from pocketrl import PocketError, Policy
 from pocketrl.api import report_runs
+from pocketrl.envs.factory import EnvFactory
+from pocketrl.evaluation.episodes import CHECK_SEEDS
+from pocketrl.policy.layers import Dense
+from pocketrl.training.algorithms import build_settings
 from pocketrl.training.engines.trainer import Trainer
-from tests.toys import Echo, Forbidden
+from pocketrl.training.runs.plan import Plan
+from pocketrl.training.runs.validator import Validator
+from tests.toys import Echo, Forbidden, Shaped
 
 
 class Killed(BaseException):
@@ -241,3 +249,47 @@ def test_an_earlier_run_is_freed_before_the_next_one_trains(tmp_path):
         gc.enable()
 
     assert alive[1:] == [alive[0] + 1] * 3
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "es"])
+def test_fine_tuning_never_hands_back_something_worse(train, algo):
+    good = train(Echo, algo).policy
+    run = train(Echo, algo, 600, start_from=good, settings={"learning_rate": 30.0, "anneal": 0.0})
+    assert (run.metrics[0]["steps"], run.metrics[0]["check_return"]) == (0, 1)
+    assert run.scores[0]["return"] == 1
+
+
+@pytest.mark.parametrize("lucky", [True, False])
+def test_only_a_gain_that_new_episodes_confirm_replaces_the_start(lucky):
+    class Fickle(Echo):
+        """Action 1 pays in the episodes of the checks, and if that was only luck, in no others."""
+
+        def reset(self, *, seed=None, options=None):
+            self.is_checked = seed is not None and 0 <= seed - first < plan.settings.check_episodes
+            return super().reset(seed=seed)
+
+        def play(self, action):
+            return float(action == (self.is_checked or not lucky)), True, False
+
+    plan = Plan(world="Fickle", algo="ppo", settings=build_settings("ppo", {}), steps=1)
+    first, factory = (
+        CHECK_SEEDS.start + int(np.random.default_rng(0).integers(2**28)),
+        EnvFactory(Fickle),
+    )
+    start, later = (
+        Policy(factory.interface, (Dense(2),), [{"w": np.zeros((1, 2)), "b": np.eye(2)[action]}])
+        for action in (0, 1)
+    )
+    validator = Validator(plan, factory, factory.interface, 1, start)
+    assert validator.check(start, 0, 0)[:2] == ({"check_return": 0}, True)
+    assert validator.check(later, 1, 0)[:2] == ({"check_return": 1}, not lucky)
+
+
+def test_a_sharp_policy_meets_its_new_critic_gently(train):
+    world = partial(
+        Shaped, spaces.Discrete(2), int, spaces.Box(0, 1, (1,)), lambda cue: 0.2 + cue / 2
+    )
+    good = train(world, steps=20_000).policy
+    rows = train(world, steps=3000, start_from=good).metrics[1:]
+    # At the full rate, the first updates move it by a divergence of over 10.
+    assert good.log_std < -2 and max(row["approx_kl"] for row in rows) < 0.3

@@ -7,7 +7,7 @@ from pocketrl.envs.rollout import Rollout
 from pocketrl.learning.losses import Coefficients
 from pocketrl.policy import Policy
 from pocketrl.policy.flat import FlatLayout
-from pocketrl.training.algorithms import dqn
+from pocketrl.training.algorithms import dqn, fine_tuning
 from pocketrl.training.engines.replay import UNIT, FrameStore, Replay
 from pocketrl.training.engines.rollouts import RolloutTrainer
 from pocketrl.training.engines.trainer import Arrays, Task, named, unnamed
@@ -56,7 +56,7 @@ class OffPolicyTrainer(RolloutTrainer):
         self.replay.restart()
 
     def learn(self, progress: float) -> dict[str, float]:
-        behaviour = dqn.act(self.settings, progress)
+        behaviour = dqn.act(self.settings, 1.0 if self.task.start else progress)
         rollout = self.collect(behaviour)
         self.replay.add(rollout)
         if progress < SCALING_SHARE:
@@ -74,6 +74,7 @@ class OffPolicyTrainer(RolloutTrainer):
         if settings.priority:
             batch.weights[:] = dqn.importance(replay.slots.priorities[replay.drawn], progress)
         rate = settings.learning_rate * settings.lr_scale(progress)
+        rate *= fine_tuning.ramp(progress) if self.task.start else 1
         figures = self._optimize(batch, self._order, (rate,), NO_COEFFICIENTS)
         self.stale += settings.updates
         if self.stale >= settings.target_every:

@@ -78,7 +78,10 @@ class OnPolicyTrainer(RolloutTrainer):
         jit(_shuffle)(new_key(self.rng), self._shuffled, self._epochs)
         *_, coefficients = self.algorithm.update(settings, progress)
         figures = self._optimize(batch, self._order, (rate * self.pace.share, rate), coefficients)
-        self.pace = self.pace.after(figures.get("approx_kl"), explained)
+        if "approx_kl" in figures:
+            self.pace = self.pace.after(figures["approx_kl"], explained)
+        elif self.pace.is_held:
+            self.pace = self.pace._replace(share=fine_tuning.ramp(progress))
         return {**figures, "explained_variance": explained}
 
     def _evaluate(self, rollout: Rollout, batch: Batch) -> float:

@@ -174,11 +174,7 @@ class Session:
         return self.validator.aim if self.reached else "budget"
 
     def _is_due(self) -> bool:
-        trainer = self.trainer
-        usual = trainer.steps / max(trainer.env.episodes, 1)
-        longest = max(usual, self.validator.longest_episode)
-        episode_steps = min(longest, self.factory.time_limit or longest)
-        return self.validator.due(trainer.steps, self.seconds, episode_steps)
+        return self.validator.due(self.trainer.steps, self.seconds, self.trainer.env.episodes)
 
     def _check(self, folder: Folder) -> Row:
         validator, steps = self.validator, self.trainer.steps

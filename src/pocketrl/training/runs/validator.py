@@ -48,7 +48,7 @@ class Validator:
         self._open: dict[EnvFactory, BatchedEnv] = {}
         self._allowance = math.inf
         self.masked = False  # whether the environment gave masks beside its observations
-        self.longest_episode = 0.0
+        self.episode_steps = 0.0  # about the most that one takes
         # What a checkpoint keeps.
         self.state: dict[str, Any] = {
             "best": -math.inf,
@@ -69,14 +69,18 @@ class Validator:
         """Return how many steps checks and the final table may still take."""
         return steps // SINGLE_RATIO - self.state["steps"] if self.factory.is_single else math.inf
 
-    def due(self, steps: int, seconds: float, episode_steps: float) -> bool:
-        """`episode_steps` is about how long an episode takes, for an environment with one copy."""
+    def due(self, steps: int, seconds: float, episodes: int) -> bool:
+        """Whether to check now, after so many steps, seconds and episodes of learning."""
         progress = self.plan.progress(steps, seconds)
         if self.factory.is_single:
+            longest = max(self.episode_steps, steps / max(episodes, 1))
+            self.episode_steps = min(longest, self.factory.time_limit or longest)
             self._allowance = steps // (2 * SINGLE_RATIO) - self.state["steps"]
             if progress >= 1:  # the last check and the table share all that is left
                 self._allowance = self.steps_left(steps) // 2
-            if self._allowance < episode_steps * (1 if progress >= 1 else SINGLE_EPISODES):
+            if self._allowance < max(
+                self.episode_steps * (1 if progress >= 1 else SINGLE_EPISODES), 1
+            ):
                 return False
         if progress >= 1 or self.awaits_start:
             return True
@@ -153,13 +157,13 @@ class Validator:
     def _play(self, factory: EnvFactory, policy: Policy, episodes: int, seed: int) -> Episodes:
         env, before = self._env(factory), factory.usage.steps
         entrant = Entrant.of("policy", policy, factory, self.interface)
-        # Half is left for any confirmation.
-        allowance = (
-            self._allowance // 2 if self.aim and seed == self.first_seed else self._allowance
-        )
-        played = play_on(env, entrant, episodes, seed, allowance=allowance)
+        if factory.is_single:  # half of the steps are left for any confirmation
+            each = max(self.episode_steps, 1) * (2 if self.aim and seed == self.first_seed else 1)
+            episodes = min(max(int(self._allowance / each), 1), episodes)
+        played = play_on(env, entrant, episodes, seed, allowance=self._allowance)
         self.masked |= env.gave_masks
-        self.longest_episode = max(self.longest_episode, played.columns["length"].max())
+        lengths = played.columns["length"] * (1 + played.columns["capped"])
+        self.episode_steps = max(self.episode_steps, float(lengths.max()))
         self.state["steps"] += factory.usage.steps - before
         self._allowance -= factory.usage.steps - before
         return played

@@ -1,0 +1,106 @@
+"""Other people's environments, with default settings.
+
+python -m benchmarks training.outside dot           a picture beside a number
+python -m benchmarks training.outside fine_tuning   from Hopper policies; needs gymnasium[mujoco]
+python -m benchmarks training.outside doorkey       needs minigrid
+python -m benchmarks training.outside pong          needs ale-py, opencv-python and the peers extra
+"""
+
+import tempfile
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+import pocketrl
+from benchmarks import harness
+
+SEEDS = range(5)
+PONG_STEPS = {"pocketrl": 20_480, "sb3": 4096}
+
+
+def train(world, **keywords):
+    with tempfile.TemporaryDirectory() as out:
+        return pocketrl.train(world, out=out, **keywords)
+
+
+class Dot(gymnasium.Env):
+    """Name the side of a 3 x 3 dot or, if `flip` is 1, the other. Chance earns 5 of 10."""
+
+    observation_space = spaces.Dict(
+        image=spaces.Box(0, 255, (48, 48, 1), np.uint8), flip=spaces.Box(0, 1, (1,))
+    )
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.draw(), {}
+
+    def step(self, action):
+        reward, self.time = float(action == self.side ^ self.flip), self.time + 1
+        return self.draw(), reward, self.time == 10, False, {}
+
+    def draw(self):
+        self.side, self.flip, top, left = self.np_random.integers([2, 2, 46, 22])
+        image, left = np.zeros((48, 48, 1), np.uint8), left + 24 * self.side
+        image[top : top + 3, left : left + 3] = 255
+        return {"image": image, "flip": np.float32([self.flip])}
+
+
+def dot():
+    table = harness.Table("Seed", "Return after 30,000 steps", "Seconds")
+    for seed in SEEDS:
+        run = train(Dot, steps=30_000, seed=seed)
+        table.row(seed, f"{run.scores[0]['return']:.2f}", f"{run.seconds:.1f}")
+
+
+def doorkey(seeds="3"):
+    table = harness.Table("Seed", "Return", "Steps", "Seconds")
+    for seed in range(int(seeds)):
+        run = train("MiniGrid-DoorKey-5x5-v0", until=0.9, seed=seed)
+        table.row(seed, f"{run.scores[0]['return']:.3f}", f"{run.steps:,}", f"{run.seconds:.1f}")
+
+
+def fine_tuning(folder="runs/fine-tuning"):
+    """The policies to start from are kept in `folder`."""
+    table = harness.Table("Start", "Seed", "Its return", "Lowest check, % of its own", "Kept")
+    for name, steps in (("good", 1_000_000), ("half", 100_000)):
+        if not (start := Path(folder, name)).exists():
+            pocketrl.train("Hopper-v5", steps=steps, out=start)
+        before = pocketrl.evaluate("Hopper-v5", start)[0]["return"]
+        for seed in SEEDS:
+            run = train("Hopper-v5", steps=40_000, seed=seed, start_from=start)
+            own, *checks = (row["check_return"] for row in run.metrics if "check_return" in row)
+            lowest, kept = 100 * min(checks) / own, run.scores[0]["return"]
+            table.row(name, seed, f"{before:.0f}", f"{lowest:.0f}", f"{kept:.0f}")
+
+
+def pong():
+    """Steps of learning, between two budgets, so that start-up and the final table cancel out."""
+    table = harness.Table("ALE/Pong-v5", "Steps a second", "Steps a CPU second")
+    for name, steps in PONG_STEPS.items():
+        command = [*harness.module("training.outside"), "_pong", name]
+        short, long = (harness.launch([*command, n * steps]) for n in (1, 2))
+        seconds, cpu = long.seconds - short.seconds, long.cpu_seconds - short.cpu_seconds
+        table.row(name, f"{steps / seconds:,.0f}", f"{steps / cpu:,.0f}")
+
+
+def _pong(entrant, steps):
+    if entrant == "pocketrl":
+        few = {"checks": 1, "check_episodes": 1, "report_episodes": 1}
+        train("ALE/Pong-v5", steps=int(steps), settings=few)
+        return
+    import ale_py  # noqa: F401
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    # The id already skips frames, so the wrapper does not. The rest is the RL Zoo's.
+    envs = VecFrameStack(make_atari_env("ALE/Pong-v5", 8, wrapper_kwargs={"frame_skip": 1}), 4)
+    PPO("CnnPolicy", envs, n_steps=128, n_epochs=4, batch_size=256).learn(int(steps))
+
+
+if __name__ == "__main__":
+    harness.run_part(__doc__, dot, fine_tuning, doorkey, pong, _pong)
