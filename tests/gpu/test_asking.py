@@ -59,7 +59,7 @@ def test_defaults_grow_together_but_not_past_a_budget_or_what_the_user_set():
     assert sized("cartpole", "dqn", batch=50).batch == 50
     assert sized("CartPole-v1", "ppo").envs == 32  # its worlds stay on the CPU
     arcade = sized("zombie-1", "ppo")
-    assert (arcade.envs, arcade.patience, arcade.search) == (32 * 512, 32 * 4 * 10**6, 10**7)
+    assert (arcade.envs, arcade.patience, arcade.search) == (32 * 256, 32 * 4 * 10**6, 5 * 10**6)
 
 
 @pytest.mark.usefixtures("any_card")

@@ -128,7 +128,7 @@ class Validator:
         assert self.start
         episodes = self._new_episodes()
         ours, theirs = (self._play(self.factory, each, *episodes) for each in (policy, self.start))
-        return _less_error(ours.columns["return"] - theirs.columns["return"]) >= 0
+        return _less_error(ours.columns["return"] - theirs.columns["return"], errors=2) >= 0
 
     def _judge(
         self, policy: Policy, episodes: int, seed: int, *, wary: bool = False
@@ -181,6 +181,6 @@ class Validator:
             env.envs.close()
 
 
-def _less_error(values: np.ndarray) -> float:
-    """Return a mean, less its standard error."""
-    return float(values.mean() - np.std(values - values[0]) / math.sqrt(len(values)))
+def _less_error(values: np.ndarray, errors: int = 1) -> float:
+    """Return a mean, less so many of its standard errors."""
+    return float(values.mean() - errors * np.std(values - values[0]) / math.sqrt(len(values)))
