@@ -37,13 +37,21 @@ _KNOWN = "present restless charge op_time idle_drain work_drain caution"
 _PLANNED = "link_free cpu_free spare at_stake waiting waiting_ops waiting_output"
 _TIMES = "sending computing returning received computed back delay"
 _VERDICT = "used left risk killed if_back added cost misjudged retry weighed"
+
+
+def _fields(lanes: int) -> list[tuple[str, str, tuple[int, ...]]]:
+    return [
+        *((name, "f8", (lanes,)) for name in f"{_KNOWN} {_PLANNED} {_TIMES} {_VERDICT}".split()),
+        # For small messages, and for large ones.
+        *((name, "f8", (2, lanes)) for name in ("byte_time", "byte_drain")),
+        *((name, "f8", (SLOTS, lanes)) for name in ("end", "length", "jobs", "delayed_end")),
+    ]
+
+
 BLOCK = np.dtype(
-    [(name, "f8", LANES) for name in f"{_KNOWN} {_PLANNED} {_TIMES} {_VERDICT}".split()]
-    + [(name, "f8", (2, LANES)) for name in ("byte_time", "byte_drain")]  # small and large messages
-    + [(name, "f8", (SLOTS, LANES)) for name in ("end", "length", "jobs", "delayed_end")]
-    + [("features", "f8", (COLUMNS, LANES)), ("members", "i8")],
-    align=True,
+    [*_fields(LANES), ("features", "f8", (COLUMNS, LANES)), ("members", "i8")], align=True
 )
+LANE = np.dtype(_fields(1), align=True)  # a block of one device, for `forecast` and `commit`
 _JOB = "now ops input output service again may_lose last_tries"
 _RUNNING = "arrived mean_gap mean_ops mean_bytes mean_service mean_root pressure trend recharges"
 _CLUSTER = "devices total_speed total_rate least_cost least_safe backlog queue on_battery"
@@ -79,6 +87,15 @@ def numbered(names: tuple[str, ...]) -> Any:
 def blank(devices: int) -> Ledger:
     """Return a ledger with room for this many devices."""
     return Ledger(np.zeros((), BOOK), np.zeros(-(-devices // LANES), BLOCK))
+
+
+def lanes(ledger: Ledger) -> np.ndarray:
+    """Return a copy of what is known of each device, as a LANE."""
+    found = np.zeros(len(ledger.blocks) * LANES, LANE)
+    for name in LANE.names or ():
+        by_device = np.moveaxis(np.asarray(ledger.blocks)[name], -1, 1)
+        found[name] = by_device.reshape(found[name].shape)
+    return found
 
 
 @kernel
@@ -247,13 +264,13 @@ def note_arrival(book: Record, now: float, ops: float, size_in: float, size_out:
 
 
 @kernel
-def _forecast(book: Record, block: Record) -> None:
+def forecast(book: Record, block: Record) -> None:
     """Work out what the job in hand would come to on each device of a block."""
     now, ops, size_in, size_out = book.now, book.ops, book.input, book.output
     mean_ops, mean_bytes, price = book.mean_ops, book.mean_bytes, book.price
     # A burst's rate says nothing of how many jobs are still to come, so crowding fades in one.
     crowding = CROWDING * book.pressure / (1 + book.pressure**3)
-    for i in range(LANES):
+    for i in range(len(block.present)):
         slow, fast = block.byte_time[0, i], block.byte_time[1, i]
         costly, cheap = block.byte_drain[0, i], block.byte_drain[1, i]
         sending = size_in * (fast if size_in > SLOW_UP_TO else slow)
@@ -310,7 +327,13 @@ def place(ledger: Ledger, device: int) -> float:
     book, block, i = ledger.book, ledger.blocks[device // LANES], device % LANES
     if not block.present[i]:
         return LOST
-    _forecast(book, block)
+    forecast(book, block)
+    return commit(book, block, i)
+
+
+@kernel
+def commit(book: Record, block: Record, i: int) -> float:
+    """After `forecast`: enter the job in a device's plan, and return the turnaround that it adds."""
     at_stake = block.at_stake[i] if block.end[SLOTS - 1, i] > book.now else 0.0
     block.at_stake[i] = at_stake + 1 - block.risk[i] * (1 + block.killed[i])
     block.link_free[i], block.cpu_free[i] = block.received[i], block.computed[i]
@@ -353,7 +376,7 @@ def survey(ledger: Ledger) -> None:
         block = ledger.blocks[index]
         if not block.members:
             continue
-        _forecast(book, block)
+        forecast(book, block)
         for i in range(LANES):
             if block.present[i]:
                 least_cost = min(least_cost, block.cost[i])
