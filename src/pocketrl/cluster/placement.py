@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,11 @@ from pocketrl.base.errors import unknown
 from pocketrl.base.kernel import kernel
 from pocketrl.cluster.devices import HOUR, Core
 from pocketrl.compiled.cache import jit
-from pocketrl.policy import PocketError, Policy
+from pocketrl.policy import Field, Inputs, PocketError, Policy
 from pocketrl.worlds.compiler import specialise
 from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew.rules import BASELINES
-from pocketrl.worlds.dew.scheduling import features, heuristics, ledger
+from pocketrl.worlds.dew.scheduling import bound, columns, features, heuristics, ledger, shadow
 from pocketrl.worlds.dew.simulator.events import DEVICE
 from pocketrl.worlds.dew.simulator.scenario import PERCENT
 
@@ -62,12 +63,20 @@ def _arrive(
 
 @kernel
 def _survey(
-    book: Record, blocks: np.ndarray, now: float, rows: np.ndarray, legal: np.ndarray
+    book: Record,
+    blocks: np.ndarray,
+    now: float,
+    shown: np.ndarray,
+    rows: np.ndarray,
+    legal: np.ndarray,
 ) -> int:
     book.now, books = now, ledger.Ledger(book, blocks)
     ledger.survey(books)
-    features.observe(books, rows)
-    features.mask(books, legal)
+    shadow.follow(books)
+    bound.survey(books)
+    features.describe(books, True)
+    features.show(books, shown, rows)
+    bound.mask(books, legal)
     return ledger.greedy(books)
 
 
@@ -82,7 +91,7 @@ def _give(
     size_out: float,
 ) -> None:
     book.now, book.ops, book.input, book.output = now, ops, size_in, size_out
-    ledger.place(ledger.Ledger(book, blocks), core)
+    bound.place(ledger.Ledger(book, blocks), core)
 
 
 @kernel
@@ -105,6 +114,8 @@ class Placer:
         self.rule = policy.lower() if isinstance(policy, str) else ""
         self.policy = None if self.rule in BASELINES else _load(policy)
         self.forecasts = self.policy is not None or self.rule == "greedy"
+        self._fields = _fields_of(self.policy) if self.policy else ["regret"]
+        self._shown = columns.numbers(self._fields)
         self._turn = np.zeros(1, heuristics.TURN)[0]
         self._last_arrival: float | None = None
         self._rng = np.random.default_rng(0)
@@ -138,7 +149,7 @@ class Placer:
         """Choose a job's core, and enter it there."""
         self.recall(arrival, ops, size_in, size_out)
         if self.forecasts:
-            core = self._call(_survey, now - self._origin, self._rows[0], self._legal)
+            core = self._call(_survey, now - self._origin, self._shown, self._rows[0], self._legal)
             if self.policy:
                 with _one_thread() if len(self._legal) > MANY_CORES else nullcontext():
                     scores = self.policy.network(np, self.policy.weights, self._rows)[0]
@@ -166,8 +177,9 @@ class Placer:
 
     def _size_for(self, cores: int) -> None:
         books = ledger.blank(cores)
+        books.book["stray"] = bound.usual(self._fields) if self.policy else np.inf
         self._books = (books.book[()], books.blocks)
-        self._rows = np.zeros((1, cores, features.WIDTH), np.float32)
+        self._rows = np.zeros((1, cores, len(self._fields)), np.float32)
         self._legal = np.zeros(cores, bool)
         self._devices = np.zeros(cores, DEVICE)  # what the paper's heuristics read
         self._devices["alive"] = True
@@ -207,10 +219,16 @@ def _load(policy: Policy | str | os.PathLike[str]) -> Policy:
         if not (path.suffix or path.exists()):
             raise unknown("policy", label, ["pretrained", *BASELINES, "first-free"])
         policy = Policy.load(path / "policy.npz" if path.is_dir() else path)
-    policy.require_fit(_shipped().interface, label)
+    known = [Field(name) for name in _fields_of(policy) if name in columns.FOR_ANY_CLUSTER]
+    inputs = Inputs(tuple(known), "set") if known else _shipped().interface.inputs
+    policy.require_fit(replace(_shipped().interface, inputs=inputs), label)
     if policy.stack > 1:
         raise PocketError(f"{label} stacks frames, which a cluster cannot give it.")
     return policy
+
+
+def _fields_of(policy: Policy) -> list[str]:
+    return [field.name for field in policy.interface.inputs.fields]
 
 
 @functools.cache

@@ -95,13 +95,17 @@ class EnvFactory:
         return EnvFactory(self.world, {**defaults, **self.options}, self.usage)
 
     def suiting(self, policy: Policy) -> "EnvFactory":
-        """Return this source with the frames and the frame skip that `policy` was trained on."""
+        """Return this source with the fields, frames and frame skip that `policy` was trained on."""
         if not self.compiled:
             return self
         options: dict[str, Any] = {"frameskip": policy.frameskip} if policy.frameskip > 1 else {}
         if policy.interface.inputs.kind == "image" and self.rules and self.rules.draw:
             height, width, *colours = policy.interface.inputs.shape
             options.update(obs_type="rgb" if colours else "grayscale", obs_size=(height, width))
+        if self.rules and self.rules.selects_fields and policy.interface.name == self.rules.name:
+            names = [field.name for field in policy.interface.inputs.fields]
+            if names != [field.name for field in self.rules.fields]:
+                options["fields"] = names
         return self.with_options(options)
 
     def interface_for(self, policy: Policy, label: str = "The policy") -> Interface:

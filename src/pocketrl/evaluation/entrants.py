@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 from inspect import isfunction
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from pocketrl.envs.batched import BatchedEnv, random_actions
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.names import load_module
 from pocketrl.policy import Interface, PocketError, Policy
+
+if TYPE_CHECKING:
+    from pocketrl.worlds.vector import WorldVectorEnv
 
 PolicyLike = Policy | str | os.PathLike[str] | Callable[..., Any]
 Act = Callable[[BatchedEnv], np.ndarray]  # returns a choice for each copy
@@ -39,6 +42,7 @@ class Entrant:
     interface: Interface
     start: Callable[[BatchedEnv, np.random.Generator], Act] | None
     policy: Policy | None = None  # which a compiled world can play within its own loop
+    knows_future: bool = False
 
     @property
     def stack(self) -> int:
@@ -62,6 +66,9 @@ def resolve(entrant: PolicyLike, factory: EnvFactory) -> Entrant:
     own = factory.rules.baselines if factory.rules else ()
     if name.lower() in own:
         return Entrant(name.lower(), factory, factory.interface, None)
+    planners = factory.rules.planners if factory.rules else {}
+    if name.lower() in planners:
+        return _planning_entrant(name.lower(), factory)
     if name.lower() in GENERAL_BASELINES:
         chance = {"random": 1.0, "constant": 0.0, "perturb": PERTURB_CHANCE}[name.lower()]
         return Entrant(
@@ -74,7 +81,7 @@ def resolve(entrant: PolicyLike, factory: EnvFactory) -> Entrant:
             raise unknown(f"function of {named[1]}", named[2], functions)
         return replace(resolve(function, factory), name=name)
     if name.lower() != "pretrained" and not (Path(name).suffix or Path(name).exists()):
-        raise unknown("policy", name, ["pretrained", *own, *GENERAL_BASELINES])
+        raise unknown("policy", name, ["pretrained", *own, *planners, *GENERAL_BASELINES])
     return _policy_entrant(name, load_policy(name, factory), factory)
 
 
@@ -118,6 +125,20 @@ def _policy_entrant(name: str, policy: Policy, factory: EnvFactory) -> Entrant:
     factory = factory.suiting(policy)
     interface = factory.interface_for(policy, "The policy" if name == "policy" else name)
     return Entrant.of(name, policy, factory, interface)
+
+
+def _planning_entrant(name: str, factory: EnvFactory) -> Entrant:
+    policy = load_policy("pretrained", factory)
+    factory = factory.suiting(policy)
+
+    def start(env: BatchedEnv, rng: np.random.Generator) -> Act:
+        envs = cast("WorldVectorEnv", env.envs)
+        plans = [
+            iter(plan) for plan in envs.world.planners[name](envs.world, envs.snapshot(), policy)
+        ]
+        return lambda env: np.array([next(plan, 0) for plan in plans])
+
+    return Entrant(name, factory, factory.interface, start, knows_future=True)
 
 
 def _habit(env: BatchedEnv, rng: np.random.Generator, chance: float) -> Act:

@@ -28,6 +28,7 @@ class Score:
     policy: str
     episodes: Table
     trace: dict[str, Table] | None = None
+    knows_future: bool = False
 
     def __getitem__(self, name: str) -> float:
         return self.estimate(name).mean
@@ -42,6 +43,7 @@ class Score:
         means["return_margin"] = self.estimate().margin
         return {
             "policy": self.policy,
+            **({"knows_future": True} if self.knows_future else {}),
             **{k: None if math.isnan(v) else v for k, v in means.items()},
         }
 
@@ -87,7 +89,8 @@ class Comparison:
         rows = [["policy", *(metric.label for metric in shown)]]
         for score in self:
             cells = [score.estimate(each.name).text(each.scale, each.digits) for each in shown]
-            rows.append([score.policy, *cells])
+            mark = " (knows the future)" if score.knows_future else ""
+            rows.append([score.policy + mark, *cells])
         if len(self) > 1:
             name, _, scale, digits, _ = shown[0]
             gaps = [self.difference(k, name).text(scale, digits, "+") for k in range(1, len(self))]
@@ -155,5 +158,5 @@ def compare(
     for entrant in resolved:
         with GlobalRandom(seed):
             played = play(entrant, episodes, seed, cap=max_steps, trace=True, allowance=allowance)
-        scores.append(Score(entrant.name, played.columns, played.trace))
+        scores.append(Score(entrant.name, played.columns, played.trace, entrant.knows_future))
     return Comparison(factory.name, tuple(scores), factory.rules.metrics if factory.rules else ())

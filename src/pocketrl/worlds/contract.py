@@ -23,13 +23,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pocketrl.base.arrays import Record
-from pocketrl.policy import Actions, Field, Inputs, Interface
+from pocketrl.policy import Actions, Field, Inputs, Interface, Policy
 from pocketrl.policy.layers import Layer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Table = dict[str, np.ndarray]  # columns by name
+
+# Given a world, snapshots of episodes that have just begun, and the policy that ships for it: all
+# the actions of each episode. It may look ahead, which no policy or baseline can.
+Planner = Callable[["World", np.ndarray, Policy], list[np.ndarray]]
 
 RUNNING = 0
 ENDED = 1  # a true ending that is not a win: nothing can be earned afterwards
@@ -67,6 +71,7 @@ class World:
     fields: tuple[Field, ...]
     actions: tuple[str, ...] = ()  # names; action 0 is what a sticky first frame repeats
     rows: int = 0  # instead of `actions`: observe this many rows of `fields`, and choose a row
+    selects_fields: bool = False  # whether the option `fields` names the ones to observe
     reset: Callable[..., None]
     step: Callable[..., tuple[float, int]]
     observe: Callable[..., None]
@@ -79,6 +84,7 @@ class World:
     winnable: bool = False  # whether `info["is_success"]` is reported
     metrics: tuple[Metric, ...] = ()
     baselines: tuple[str, ...] = ()
+    planners: Mapping[str, Planner] = field(default_factory=dict)
     view: tuple[int, int] = (600, 400)  # width and height of a full-size frame
     scenery: np.ndarray | None = None  # an `art.picture` of what never moves, painted only once
     fps: int = 30

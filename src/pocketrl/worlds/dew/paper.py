@@ -5,7 +5,7 @@ import numpy as np
 from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field
 from pocketrl.worlds.contract import RUNNING, Record
-from pocketrl.worlds.dew import rules
+from pocketrl.worlds.dew import span_rules
 from pocketrl.worlds.dew.simulator.events import COMPLETED, NOT_RETURNED
 from pocketrl.worlds.dew.state import Level, State
 
@@ -21,7 +21,7 @@ def fields(devices: int) -> tuple[Field, ...]:
 def step(state: State, level: Level, action: int, rng: Record) -> tuple[float, int]:
     for index in range(len(state.devices)):
         state.devices[index].earlier_load = state.devices[index].load
-    _, outcome = rules.step(state, level, action, rng)
+    _, outcome = span_rules.step(state, level, action, rng)
     return 0.0 if outcome == RUNNING else REWARD_PER_GIPS * state.episode.paid, outcome
 
 

@@ -5,15 +5,16 @@ import math
 import numpy as np
 
 from pocketrl.base.kernel import kernel
-from pocketrl.worlds.contract import Metric
+from pocketrl.worlds.contract import Metric, Record
 from pocketrl.worlds.dew.scheduling.ledger import LOST, TINY
 from pocketrl.worlds.dew.simulator.events import COMPLETED, NOT_RETURNED, OUTCOMES
 from pocketrl.worlds.dew.simulator.scenario import FULL
-from pocketrl.worlds.dew.state import HOUR, MS, THROUGHPUT, Level, State
+from pocketrl.worlds.dew.state import HOUR, MAKESPAN, MS, THROUGHPUT, Level, State
 
 OVER_LIMIT = 10.0  # each point of jobs lost beyond `max_lost` takes this many percent off the score
 
 BATTERY_USED = Metric("battery_used", "battery % a job", 100, 3)
+MAKESPAN_S = Metric("makespan_s", "makespan h", 1 / HOUR, 3, ("makespan s", 1))
 METRICS = (
     Metric("charged_turnaround_s", "charged h", 1 / HOUR, 3, ("charged s", 1)),
     Metric("mean_turnaround_s", "completed h", 1 / HOUR, 3, ("completed s", 1)),
@@ -21,7 +22,7 @@ METRICS = (
     Metric("gips", "GIPS", 1, 2),
     Metric("ops_share", "work done %", 100, 2),
     *map(Metric, ("jobs", "completion", "completed_ops", "last_finish_ms", "last_return_ms")),
-    *map(Metric, (BATTERY_USED.name, "placements", *OUTCOMES)),
+    *map(Metric, (BATTERY_USED.name, "placements", MAKESPAN_S.name, *OUTCOMES)),
 )
 FIRST_OUTCOME = len(METRICS) - len(OUTCOMES)
 
@@ -31,9 +32,11 @@ def settle(state: State) -> None:
     """Replace the episode's forecast totals by what the simulator made of its jobs."""
     episode = state.episode
     total_ms = last_finish = episode.kept_ops = episode.given_up = episode.battery = 0.0
+    episode.last_back = episode.began
     for index in range(episode.placed):
         task = state.tasks[index]
         if task.outcome == COMPLETED:
+            episode.last_back = max(episode.last_back, task.back * MS)
             total_ms += min(task.back - task.arrival, LOST * 1000)
             episode.kept_ops += task.ops
         else:
@@ -42,6 +45,7 @@ def settle(state: State) -> None:
         if task.outcome == COMPLETED or task.outcome == NOT_RETURNED:
             last_finish = max(last_finish, task.finish)
     episode.total, episode.span = total_ms / 1000, last_finish * MS
+    episode.losses = episode.given_up
     for index in range(len(state.devices)):
         episode.battery += state.devices[index].spent / FULL
 
@@ -52,11 +56,19 @@ def gips(ops: float, seconds: float) -> float:
 
 
 @kernel
+def _makespan(episode: Record) -> float:
+    """Return the seconds from the first arrival to the last result, plus LOST if a job is lost."""
+    return max(episode.last_back - episode.began, 0.0) + LOST * min(episode.losses, 1.0)
+
+
+@kernel
 def worth(state: State, level: Level) -> float:
     """Return what the episode's totals come to so far. Higher is better."""
     episode, settings = state.episode, level.settings
     if settings.objective < THROUGHPUT:
         hours = (episode.total + settings.price * episode.battery) / episode.count / HOUR
+        if settings.objective == MAKESPAN:
+            hours = _makespan(episode) / HOUR
         return -math.log(hours + TINY) if settings.relative else -hours
     if settings.objective == THROUGHPUT:
         score = gips(episode.kept_ops, episode.span + (LOST if episode.given_up else 0.0))
@@ -68,12 +80,13 @@ def worth(state: State, level: Level) -> float:
 
 @kernel
 def measure(state: State, level: Level, out: np.ndarray) -> None:
-    """Fill in METRICS. The forecast has only the charged turnaround, the jobs and the battery."""
+    """Fill in METRICS. The forecast has only charged turnaround, makespan, jobs and battery."""
     episode, jobs = state.episode, state.episode.placed
     for column in range(len(out)):
         out[column] = np.nan if level.settings.forecast else 0.0
     out[0], out[5] = episode.total / jobs, jobs
     out[10], out[11] = episode.battery / jobs, episode.placements
+    out[12] = _makespan(episode)
     if level.settings.forecast:
         return
     all_ops = completed_ops = turnaround_ms = last_finish = last_return = 0.0

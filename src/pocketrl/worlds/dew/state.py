@@ -6,7 +6,7 @@ import numpy as np
 
 from pocketrl.worlds.chance import GENERATOR
 from pocketrl.worlds.contract import Record
-from pocketrl.worlds.dew.scheduling import heuristics
+from pocketrl.worlds.dew.scheduling import columns, heuristics
 from pocketrl.worlds.dew.scheduling.ledger import Ledger
 from pocketrl.worlds.dew.simulator.events import record
 from pocketrl.worlds.dew.simulator.scenario import JOB
@@ -14,13 +14,18 @@ from pocketrl.worlds.dew.simulator.scenario import JOB
 MS = 0.001
 HOUR = 3600.0
 
-OBJECTIVES = ("turnaround", "energy", "throughput", "gips")
-TURNAROUND, ENERGY, THROUGHPUT, GIPS = range(4)
+OBJECTIVES = ("turnaround", "energy", "makespan", "throughput", "gips")
+TURNAROUND, ENERGY, MAKESPAN, THROUGHPUT, GIPS = range(5)
 
 # `relative` pays the logarithm of the score. `price` is in seconds for a whole battery.
-# `unsampled` devices are those of the cluster that a sample leaves out.
+# `unsampled` devices are those of the cluster that a sample leaves out. `more` shows columns
+# beyond the objective's usual ones. `shown` begins with the number of each observed column.
 SETTINGS = np.dtype(
-    record(b1="forecast original relative", i8="objective", f8="price max_lost unsampled"),
+    [
+        *record(b1="forecast original relative more", i8="objective"),
+        *record(f8="price max_lost unsampled stray"),
+        ("shown", "u8", len(columns.ALL)),
+    ],
     align=True,
 )
 # `airtime` is the shared channel's ms for a byte. `coupled` devices cannot be advanced alone.
@@ -31,7 +36,7 @@ EPISODE = np.dtype(
         ("turn", heuristics.TURN),
         ("errors", GENERATOR),
         *record(i8="scenario count placed drawn in_hand held first_lost last_lost placements"),
-        *record(f8="now channel_free total battery paid"),
+        *record(f8="now channel_free total battery paid began last_back losses"),
         *record(f8="span kept_ops given_up least_cost mean_queue"),  # see `throughput`
         *record(b1="over"),
     ],

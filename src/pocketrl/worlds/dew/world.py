@@ -1,11 +1,12 @@
 """Dew computing (Sanabria et al., 2022): a proxy names a device for each job as it arrives.
 
-Action: a device. Observation: one row of `features.FEATURES` for each device. Rewards add
+Action: a device. Observation: one row of `columns` for each device. Rewards add
 up to minus the charged turnaround in hours: the mean time until a job's result is back, with 48
 hours for a lost job. The episode ends when every job is placed and the cluster has done its work.
 """
 
 import functools
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,14 +18,15 @@ import numpy as np
 from pocketrl.base.errors import unknown
 from pocketrl.base.text import Place
 from pocketrl.policy import Field, PocketError
-from pocketrl.worlds.contract import Table, World
-from pocketrl.worlds.dew import paper, practice, rules, scores, views
+from pocketrl.worlds.contract import Metric, Table, World
+from pocketrl.worlds.dew import paper, practice, rules, scores, span_rules, views
 from pocketrl.worlds.dew.formats.read_cnf import read_cnf
 from pocketrl.worlds.dew.formats.read_toml import read_toml
 from pocketrl.worlds.dew.formats.reading import check_traffic
-from pocketrl.worlds.dew.scheduling import features, throughput
+from pocketrl.worlds.dew.planned import Planned
+from pocketrl.worlds.dew.scheduling import bound, columns
 from pocketrl.worlds.dew.scheduling.network import priced
-from pocketrl.worlds.dew.scores import BATTERY_USED
+from pocketrl.worlds.dew.scores import BATTERY_USED, MAKESPAN_S
 from pocketrl.worlds.dew.simulator.models import CLUSTERS, paper_scenario
 from pocketrl.worlds.dew.simulator.packing import pack
 from pocketrl.worlds.dew.simulator.scenario import (
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 READERS = {".toml": read_toml, ".cnf": read_cnf}
+MAX_STRAY, MAX_PLAN_STEPS = 1e6, 1e12
 PRICE, MAX_PRICE = 0.5, 1000.0  # hours of one job's turnaround for one percent of one battery
 
 
@@ -69,6 +72,9 @@ def make(
     forecast: bool | str = False,
     sample: int = 0,
     varied: float = 0.0,
+    fields: Sequence[str] | None = None,
+    stray: float | None = None,
+    plan_steps: int | None = None,
 ) -> World:
     """Build the world of a scenario.
 
@@ -76,7 +82,7 @@ def make(
         scenario: Or a list of them with generated jobs, of which each episode draws one.
         jobs: How many jobs each episode has, or the least and the most. Where the scenario lists
             its jobs, that many are drawn from the list.
-        objective: `turnaround` (the default), `energy`, `throughput` or `gips`.
+        objective: `turnaround` (the default), `energy`, `makespan`, `throughput` or `gips`.
         price: For `energy`, the hours of one job's turnaround that 1% of a battery is worth.
         max_lost: For `gips`, the share of jobs that may be lost before the return is cut.
         reserve: The percent of every battery that jobs may not use.
@@ -86,6 +92,9 @@ def make(
         sample: Play each episode on a sample of at most this many devices, with its share of a
             fresh job set.
         varied: The share of episodes that have a random cluster and workload.
+        fields: The names of the columns to show, in place of the objective's usual ones.
+        stray: The share by which the mask lets the forecast total pass greedy's.
+        plan_steps: The budget of `planned` for each episode. See `search.improve`.
 
     Among varied or listed scenarios, the return goes by the logarithm of the score, so that short
     jobs count as much as long ones.
@@ -108,19 +117,35 @@ def make(
     hours = options.number("price", PRICE if price is None else price, 0, MAX_PRICE)
     allowed = options.number("max_lost", 1 if max_lost is None else max_lost, 0, 1)
 
+    by_gips = OBJECTIVES.index(goal) >= THROUGHPUT
+    if preset and fields is not None:
+        raise options.error("preset=paper has an observation of its own, and takes no fields.")
+    if by_gips and stray is not None:
+        raise options.error(f"stray bounds turnaround, and does not go with objective={goal}.")
+    usual = columns.FOR_THROUGHPUT if by_gips else columns.FOR_TURNAROUND
+    names = usual if fields is None else fields
+    shown = columns.numbers(names)
+    if stray is None:
+        leeway = math.inf if by_gips else bound.usual(names, sampled=size > 0)
+    else:
+        leeway = options.number("stray", stray, 0, MAX_STRAY)
+
+    if plan_steps is not None:
+        plan_steps = int(options.number("plan_steps", plan_steps, 0, MAX_PLAN_STEPS, whole=True))
+
     bases = [_adjusted(each, jobs, reserve) for each in _given(scenario)]
     scenarios = [s for each in bases for s in practice.likenesses(each, size)] if size else bases
     if share:
         scenarios = practice.mixed(scenarios, share)
     if forecast == "auto":
         forecast = all(each.foreseeable for each in scenarios)
-    by_gips = OBJECTIVES.index(goal) >= THROUGHPUT
     relative = share > 0 or len(bases) > 1 or (by_gips and size > 0)
     seconds = hours * HOUR * 100 if goal == "energy" else 0.0
     unsampled = 0 if relative else len(bases[0].devices) - len(scenarios[0].devices)
-    settings = (forecast, bases[0].original, relative, OBJECTIVES.index(goal), seconds, allowed)
-    state, level = pack(scenarios, np.array((*settings, unsampled), SETTINGS))
-    shown = {BATTERY_USED.name: BATTERY_USED} if goal == "energy" else {}
+    flags = (forecast, bases[0].original, relative, not set(names) <= set(usual))
+    settings = (*flags, OBJECTIVES.index(goal), seconds, allowed, unsampled, leeway, shown)
+    state, level = pack(scenarios, np.array(settings, SETTINGS))
+    playing = span_rules if by_gips or not set(names) <= set(columns.FOR_ANY_CLUSTER) else rules
     name = "dew-paper" if preset else f"dew-{goal}" if by_gips else "dew"
     world = World(
         name=name,
@@ -129,17 +154,19 @@ def make(
         figures=_figures,
         state=state,
         level=level,
-        fields=tuple(map(Field, throughput.FEATURES if by_gips else features.FEATURES)),
+        fields=tuple(map(Field, names)),
+        selects_fields=True,
         rows=level.specs.shape[1],
         reset=rules.reset,
-        step=rules.step,
-        observe=rules.observe,
-        legal=rules.legal,
+        step=playing.step,
+        observe=playing.observe,
+        legal=playing.legal,
         measure=scores.measure,
-        choose=rules.choose,
-        metrics=tuple(shown.get(metric.name, metric) for metric in scores.METRICS),
+        choose=playing.choose,
+        metrics=_metrics(goal),
         # The paper's heuristics read the simulator's devices, so the forecast has only greedy.
         baselines=rules.BASELINES[rules.GREEDY :] if forecast else rules.BASELINES,
+        planners={"planned": Planned(goal, plan_steps, all(each.fixed for each in scenarios))},
         trace=functools.partial(views.trace, scenarios),
         arguments=functools.partial(views.arguments, scenarios),
     )
@@ -148,13 +175,21 @@ def make(
     return replace(
         world,
         fields=paper.fields(world.rows),
+        selects_fields=False,
         rows=0,
         step=paper.step,
         actions=tuple(map(str, range(world.rows))),
         observe=paper.observe,
         legal=None,
         arguments=None,
+        planners={},
     )
+
+
+def _metrics(objective: str) -> tuple[Metric, ...]:
+    """Return the metrics, with a column in tables for one that only this objective cares for."""
+    own = {"energy": BATTERY_USED, "makespan": MAKESPAN_S}.get(objective)
+    return tuple(own if own and own.name == each.name else each for each in scores.METRICS)
 
 
 def _figures(trace: dict[str, Table]) -> list[tuple[str, "Figure"]]:

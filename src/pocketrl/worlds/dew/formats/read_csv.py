@@ -16,6 +16,9 @@ LIMITS = {
     "input_bytes": scenario.MAX_MESSAGE,
     "output_bytes": scenario.MAX_MESSAGE,
 }
+A_YEAR_MS = 365 * 24 * scenario.MS_PER_HOUR  # a first arrival after this is a date
+UNIX_MS = 10**12  # in 2001
+Row = tuple[float, ...]
 KNOWN = {*MS_PER_UNIT, *LIMITS}
 EXPECTED = "arrival_s (or arrival_ms), ops, input_bytes and output_bytes"
 
@@ -40,7 +43,7 @@ def read_jobs(path: Path, named_at: Place | None = None) -> JobList:
     )
     unit = MS_PER_UNIT[arrival]
     limits = {arrival: scenario.MAX_ARRIVAL_MS / unit, **LIMITS}
-    jobs = []
+    jobs: list[Row] = []
     for line, cells in rows:
         place = Place(path, line)
         time, ops, size_in, size_out = (
@@ -48,7 +51,24 @@ def read_jobs(path: Path, named_at: Place | None = None) -> JobList:
             for cell, (name, most) in zip(cells, limits.items(), strict=True)
         )
         jobs.append((round(time * unit), round(ops), size_in, size_out))
-    return job_list(path, ids, jobs)
+    return job_list(path, ids, _from_the_start(Place(path), jobs, arrival))
+
+
+def _from_the_start(place: Place, jobs: list[Row], column: str) -> list[Row]:
+    """Count timestamps from the earliest. Left as they are, every battery would be long flat."""
+    times = [job[0] for job in jobs] or [0]
+    first, last = min(times), max(times)
+    if first < A_YEAR_MS and last >= UNIX_MS:
+        raise place.error(
+            f"{column} mixes timestamps with times since the start: it runs from "
+            f"{first / MS_PER_UNIT[column]:g} to {last / MS_PER_UNIT[column]:g}. Use one of the two."
+        )
+    if column == "arrival_ms" and UNIX_MS <= 1000 * first < 3 * UNIX_MS:
+        raise place.error(
+            f"arrival_ms begins at {first}, which looks like a Unix timestamp in seconds. Name the "
+            "column arrival_s, or count from the first job."
+        )
+    return [(time - first, *sizes) for time, *sizes in jobs] if first >= A_YEAR_MS else jobs
 
 
 def _fold(name: str) -> str:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pocketrl.base.errors import SHOWN, PocketError, refuse_newer, unknown
 from pocketrl.base.text import Place, load_toml
 from pocketrl.worlds.dew.formats.read_csv import read_jobs
@@ -17,6 +19,8 @@ from pocketrl.worlds.dew.simulator import scenario
 from pocketrl.worlds.dew.simulator.models import MODELS, DeviceModel, build, steady_drain
 from pocketrl.worlds.dew.simulator.scenario import (
     MS_PER_HOUR,
+    NO_HABIT,
+    PERCENT,
     Device,
     Generator,
     Habit,
@@ -129,13 +133,35 @@ def read_toml(path: Path) -> Scenario:
     jobs, *others = top.tables("jobs", "[jobs]")
     if others:
         raise others[0].at().error("A scenario has one [jobs] table.")
+    workload = _workload(jobs)
+    if isinstance(workload, JobList):
+        _require_a_device(jobs.at("file"), devices, workload.jobs["arrival"].min())
     return Scenario(
         _numbered(devices),
-        _workload(jobs),
+        workload,
         retries=int(jobs.number("retries", 0, 0, MAX_RETRIES, whole=True)),
         channel_mbps=top.number("channel_mbps", math.inf, 0.001, scenario.MAX_LINK_MBPS),
         size_error=jobs.number("size_error", 1, 1, MAX_SIZE_ERROR),
     )
+
+
+def _require_a_device(place: Place, devices: list[Device], first_ms: float) -> None:
+    """Refuse jobs that are all lost before they begin, as when their clock started long before."""
+    if first_ms >= (last_ms := max(map(_gone_by, devices))) > 0:
+        raise place.error(
+            f"The first job arrives after {first_ms / MS_PER_HOUR:,.1f} hours, but every device has "
+            f"run flat or left by {last_ms / MS_PER_HOUR:,.1f}. Count arrivals from the start of "
+            "the run."
+        )
+
+
+def _gone_by(device: Device) -> float:
+    """Return the ms after which a device has surely gone, even if it has had no job."""
+    if not device.battery or device.plugged != NO_HABIT or device.away != NO_HABIT:
+        return device.leaves_ms
+    times, charges = device.battery.idle
+    start, flat = np.interp([-device.charge * PERCENT, -device.reserve * PERCENT], -charges, times)
+    return min(device.joins_ms + flat - start, device.leaves_ms)
 
 
 def _numbered(devices: list[Device]) -> tuple[Device, ...]:

@@ -1,6 +1,6 @@
-"""What a policy sees of the ledger when the objective is turnaround: one row for each device.
+"""The features that the ledger gives of each device, and the rows in which a policy sees them.
 
-A row is `regret`, then the `TERMS` that regret is made of, then the context. Greedy counts each
+There is `regret`, then the `TERMS` that regret is made of, then the context. Greedy counts each
 second of a term as one second. A `Priced` network learns from the context what it is really worth,
 given the jobs that are likely to follow. Times are measured in typical jobs and the context is made
 of ratios, so that seconds and hours look alike, and so do ten devices and a thousand.
@@ -10,121 +10,61 @@ import numpy as np
 
 from pocketrl.base.kernel import kernel
 from pocketrl.worlds.contract import Record
-from pocketrl.worlds.dew.scheduling import ledger
+from pocketrl.worlds.dew.scheduling import bound, columns, ledger
+from pocketrl.worlds.dew.scheduling.columns import COLUMN
 from pocketrl.worlds.dew.scheduling.ledger import (
     LANES,
     LOST,
     SLOTS,
     TINY,
     Ledger,
-    numbered,
     root,
     signed_root,
 )
 
-TERMS = ("compute", "input", "output", "delay", "gap", "idle", "misjudged", "retry", "typical")
-DEVICE = (
-    "queue", "backlog", "link_backlog", "cpu_backlog", "speed", "link_rate", "risk", "charge_gone",
-    "on_battery", "restless", "too_late", "charge_used",
-)  # fmt: skip
-CLUSTER = (
-    "job_size", "job_link_share", "job_is_back", "best_turnaround", "mean_queue", "mean_backlog",
-    "deadline", "few_devices", "pressure", "spread", "trend", "link_share", "battery_share",
-    "recharging", "size_noise", "shared_channel",
-)  # fmt: skip
-FEATURES = ("regret", *TERMS, *DEVICE, *CLUSTER)
-COLUMN = numbered(FEATURES)
-OWN, WIDTH = len(FEATURES) - len(CLUSTER), len(FEATURES)
 LONGEST = 100.0  # typical jobs. Terms are scaled down to it, so that `root` never clips them
 FEW, MANY = 4.0, 100.0  # devices, beyond which clusters look alike
-CHARGED_WITHIN = LOST / 3  # any longer wait is worse than hoping that a phone will be charged
-MOST_RISKED = 0.5  # of a full battery. A larger job would only flatten one phone after another
+FIRST_SHARED = columns.ALL.index(columns.CLUSTER[0])
 
 
 @kernel
-def _may_risk(book: Record, block: Record, i: int) -> bool:
-    """Return whether the job could be lost here and then still be done, on mains power."""
-    fallback = (book.may_lose != 0) & (book.on_battery < 1)
-    return fallback & (block.present[i] != 0) & (block.used[i] < MOST_RISKED)
-
-
-@kernel
-def is_legal(book: Record, block: Record, i: int) -> bool:
-    return ledger.is_legal(book, block, i) | _may_risk(book, block, i)
-
-
-@kernel
-def mask(books: Ledger, out: np.ndarray) -> None:
-    """Allow the devices whose battery will last; if none will, those where the loss is least.
-
-    A job that would only be placed again may go to any device: the phone may be charged in time.
-    One that is running out of tries keeps to devices that have never left, if it can.
-    """
-    settled = False
-    for device in range(len(out)):
-        block, i = books.blocks[device // LANES], device % LANES
-        out[device] = is_legal(books.book, block, i)
-        settled |= out[device] != 0 and not block.restless[i]
-    if settled and books.book.last_tries:
-        for device in range(len(out)):
-            if books.blocks[device // LANES].restless[device % LANES]:
-                out[device] = False
-
-
-@kernel
-def observe(books: Ledger, out: np.ndarray) -> None:
-    """After `ledger.survey`: fill one row of FEATURES for each device; an absent one gets zeros."""
-    book, least = books.book, np.inf
-    for index in range(len(books.blocks)):
-        block = books.blocks[index]
-        if block.members:
-            _weigh(book, block)
-            for i in range(LANES):
-                least = min(least, block.weighed[i] if is_legal(book, block, i) else np.inf)
+def describe(books: Ledger, more: bool) -> None:
+    """After `bound.survey`: work out the columns FOR_TURNAROUND or, with `more`, FOR_ANY_CLUSTER."""
+    book = books.book
     shared = _of_cluster(book)
+    more_shared = _more_of_cluster(book) if more else (0.0, 0.0, 0.0, 0.0)
     for index in range(len(books.blocks)):
         block = books.blocks[index]
         if block.members:
-            _describe(book, block, least)
-        for i in range(min(LANES, len(out) - index * LANES)):
-            device = index * LANES + i
-            if block.present[i]:
-                for column in range(OWN):
-                    out[device, column] = block.features[column, i]
-                for column in range(OWN, WIDTH):
-                    out[device, column] = shared[column - OWN]
-            else:
-                for column in range(WIDTH):
-                    out[device, column] = 0.0
+            _describe(book, block)
+            _spread_out(block, FIRST_SHARED, shared)
+        if block.members and more:
+            _describe_more(book, block)
+            _spread_out(block, FIRST_SHARED + len(shared), more_shared)
 
 
 @kernel
-def _noise(book: Record) -> float:
-    """Return the share of the differences between stated sizes that is only their error."""
-    return min(book.error**2 / 12 / (ledger.spread(book) + 1e-6), 1.0) * (
-        1 - 4 / (book.arrived + 4)
-    )
+def _spread_out(block: Record, first: int, values: tuple[float, ...]) -> None:
+    for k in range(len(values)):
+        for i in range(LANES):
+            block.features[first + k, i] = values[k]
 
 
 @kernel
-def _likely_ops(book: Record) -> float:
-    return book.ops + _noise(book) * (book.mean_ops - book.ops)
-
-
-@kernel
-def _weigh(book: Record, block: Record) -> None:
-    """Add to greedy's cost what it leaves out: errors in sizes, and that a lost job comes back."""
-    least, mean_ops = min(ledger.least(book), CHARGED_WITHIN), book.mean_ops
-    now, noise, more_ops = book.now, _noise(book), _likely_ops(book) - book.ops
-    for i in range(LANES):
-        op_time = block.op_time[i] if block.back[i] - now < LOST else 0.0
-        misjudged = noise * (block.waiting[i] * mean_ops - block.waiting_ops[i]) * op_time
-        own = block.computing[i] + block.sending[i] + block.returning[i]
-        risked = _may_risk(book, block, i) & (block.risk[i] > 0)
-        retry = block.risk[i] * (max(least - block.if_back[i], 0.0) + own) if risked else 0.0
-        block.misjudged[i], block.retry[i] = misjudged, retry
-        cost = block.if_back[i] + retry if risked else block.cost[i]
-        block.weighed[i] = cost + misjudged + more_ops * op_time
+def show(books: Ledger, shown: np.ndarray, out: np.ndarray) -> None:
+    """Fill a row with the columns `shown` for each device. An absent one gets zeros."""
+    rows, width = out.shape
+    for index in range(rows // LANES):  # a whole block at a time is twice as fast
+        features = books.blocks[index].features
+        for k in range(width):
+            column = shown[k]
+            for i in range(LANES):
+                out[np.uint64(index * LANES + i), k] = features[column, i]
+    for device in range(rows):
+        block, i = books.blocks[device // LANES], device % LANES
+        if not block.present[i] or device >= rows - rows % LANES:
+            for k in range(width):
+                out[device, k] = block.features[shown[k], i] if block.present[i] else 0.0
 
 
 @kernel
@@ -134,17 +74,18 @@ def _versus(value: float, usual: float) -> np.float32:
 
 
 @kernel
-def _describe(book: Record, block: Record, least: float) -> None:
+def _describe(book: Record, block: Record) -> None:
     now, out, typical = book.now, block.features, book.mean_root**2
     unit, count = typical + book.service, max(book.devices, 1.0)
     queue, backlog = book.queue + 1, book.backlog + typical / 2
     speed, rate = book.total_speed / count, book.total_rate / count
-    ops = _likely_ops(book)
+    ops, least = bound.likely_ops(book), book.least_weighed
     for i in range(LANES):
         free = max(block.end[SLOTS - 1, i], now)
         gap = block.back[i] - free - block.computing[i] - block.returning[i]
         own = block.computing[i] + block.sending[i] + block.returning[i]
         per = 1 / max(unit, (own + abs(block.misjudged[i]) + block.retry[i]) / LONGEST)
+        block.per_second[i] = per
         out[COLUMN.regret, i] = root((block.weighed[i] - least) * per)
         out[COLUMN.compute, i] = root(ops * block.op_time[i] * per)
         out[COLUMN.input, i] = root(block.sending[i] * per)
@@ -193,6 +134,32 @@ def _of_cluster(book: Record) -> tuple[float | np.float32, ...]:
         min(book.mean_bytes * byte_time / book.mean_service, 1.0),
         book.on_battery - 0.5,
         np.sqrt(min(book.recharges / count, 1.0)),
-        2 * np.sqrt(_noise(book)),
+        2 * np.sqrt(bound.size_noise(book)),
         book.shared,
+    )
+
+
+@kernel
+def _describe_more(book: Record, block: Record) -> None:
+    now, out, least = book.now, block.features, book.least_weighed
+    per_leeway = 1 / (max(book.allowance - least, 0.0) + TINY)
+    for i in range(LANES):
+        free, per = max(block.end[SLOTS - 1, i], now), block.per_second[i]
+        own = block.computing[i] + block.sending[i] + block.returning[i]
+        out[COLUMN.wait, i] = root((block.back[i] - now - own) / 8 * per)
+        followers = min(block.waiting[i] / 4, LONGEST / 4)
+        out[COLUMN.followers, i] = root((block.back[i] - free) * followers * per)
+        queued = (free - now + own) / (block.waiting[i] + 1)
+        out[COLUMN.like_queue, i] = _versus(own + TINY, queued + TINY)
+        out[COLUMN.share_of_leeway, i] = min(max(block.weighed[i] - least, 0.0) * per_leeway, 1.0)
+
+
+@kernel
+def _more_of_cluster(book: Record) -> tuple[float, float, float, float]:
+    typical, count = book.mean_root**2, max(book.devices, 1.0)
+    return (
+        min(max(4 * (1 - (book.total + typical) / (book.greedy_total + typical)), -1.0), 2.0),
+        1.0 * _versus(book.arrived + count, 4 * count),
+        1.0 * _versus(book.recent_root, book.mean_root),
+        2 * np.sqrt(min(book.departures / count, 1.0)),
     )

@@ -11,32 +11,36 @@ its input overlaps. Each device keeps those as a few slots, merged when there ar
 Devices lie in blocks of `LANES`, so that the loops over them compile to vector instructions.
 """
 
-from collections import namedtuple
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pocketrl.base.kernel import kernel
 from pocketrl.worlds.contract import Record
+from pocketrl.worlds.dew.scheduling import columns
 from pocketrl.worlds.dew.simulator.radio import COSTLY_UP_TO, SLOW_UP_TO
 
 LOST = 48 * 3600.0  # the turnaround that a lost job is charged, and the most that any job is
 LANES = 8
 SLOTS = 6
-COLUMNS = 22  # of room in a block for features
 MARGIN = 0.055  # how far the battery forecast may be off, as a share of the last known charge
-LEAST_MARGIN = 0.01  # reports come at every whole percent
+# A percent is added to that for bends in the battery's curves. A low charge cannot spare one, so
+# below LOW it shrinks with the charge, down to the bends that really lie ahead.
+BEND_MARGIN, LOW = 0.01, 0.2
 FORGONE = 0.1  # the weight of the time within LOST that a job which comes too late uses up
 CROWDING = 7.0  # how much more a wait weighs in a steady stream, where it holds up later arrivals
 MEMORY = 1000  # jobs that the running means look back on
 TREND_MEMORY = 24  # and those that tell whether sizes are rising
+RECENT = 8  # and those that count as the latest
 MAX_RATIO = 900.0
 TINY = 1e-9
 
-_KNOWN = "present restless charge op_time idle_drain work_drain caution"
-_PLANNED = "link_free cpu_free spare at_stake waiting waiting_ops waiting_output"
+_KNOWN = "present restless joinings fresh_from charge op_time idle_drain work_drain caution"
+_PLANNED = "link_free cpu_free spare paid at_stake waiting waiting_ops waiting_output"
 _TIMES = "sending computing returning received computed back delay"
-_VERDICT = "used left risk killed if_back added cost misjudged retry weighed"
+_VERDICT = (
+    "used left risk killed if_back added cost misjudged retry weighed counted safe per_second"
+)
 
 
 def _fields(lanes: int) -> list[tuple[str, str, tuple[int, ...]]]:
@@ -48,15 +52,18 @@ def _fields(lanes: int) -> list[tuple[str, str, tuple[int, ...]]]:
     ]
 
 
-BLOCK = np.dtype(
-    [*_fields(LANES), ("features", "f8", (COLUMNS, LANES)), ("members", "i8")], align=True
-)
+# `news` marks a change in what is known of a device. Narrower features would not be vectorised.
+_OF_BLOCK = [("features", "f8", (len(columns.ALL), LANES)), ("members", "i8"), ("news", "i8")]
+BLOCK = np.dtype([*_fields(LANES), ("shadow", _fields(LANES)), *_OF_BLOCK], align=True)
 LANE = np.dtype(_fields(1), align=True)  # a block of one device, for `forecast` and `commit`
 _JOB = "now ops input output service again may_lose last_tries"
-_RUNNING = "arrived mean_gap mean_ops mean_bytes mean_service mean_root pressure trend recharges"
+_RUNNING = "arrived mean_gap mean_ops mean_bytes mean_service mean_root recent_root pressure trend"
+_EVENTS = "recharges departures"
 _CLUSTER = "devices total_speed total_rate least_cost least_safe backlog queue on_battery"
-_GIVEN = "price daring error shared unsampled"
-BOOK = np.dtype([(name, "f8") for name in f"{_JOB} {_RUNNING} {_CLUSTER} {_GIVEN}".split()])
+_BOUND = "shadowed surveyed total greedy_total least_weighed allowance settled"  # see `bound`
+_GIVEN = "price stray daring error shared unsampled"
+_FIGURES = (_JOB, _RUNNING, _EVENTS, _CLUSTER, _BOUND, _GIVEN)
+BOOK = np.dtype([(name, "f8") for name in " ".join(_FIGURES).split()])
 # The seconds that a battery lasts from each whole percent: idle, and while computing.
 BATTERY = np.dtype([("life", "f8", (2, 101))])
 
@@ -67,6 +74,7 @@ class Ledger(NamedTuple):
     These of its fields are 0 unless they are set:
 
     - `price`: the seconds of turnaround that one whole battery is worth.
+    - `stray`: the share by which a policy's forecast total may pass greedy's.
     - `daring`: taken off MARGIN.
     - `error`: the logarithm of the factor by which stated sizes may be off.
     - `shared`: whether the links share a channel.
@@ -79,11 +87,6 @@ class Ledger(NamedTuple):
     blocks: np.ndarray
 
 
-def numbered(names: tuple[str, ...]) -> Any:
-    """Return the number of each column as an attribute, which a kernel can read."""
-    return namedtuple("Columns", names)(*range(len(names)))
-
-
 def blank(devices: int) -> Ledger:
     """Return a ledger with room for this many devices."""
     return Ledger(np.zeros((), BOOK), np.zeros(-(-devices // LANES), BLOCK))
@@ -92,7 +95,7 @@ def blank(devices: int) -> Ledger:
 def lanes(ledger: Ledger) -> np.ndarray:
     """Return a copy of what is known of each device, as a LANE."""
     found = np.zeros(len(ledger.blocks) * LANES, LANE)
-    for name in LANE.names or ():
+    for name, *_ in _fields(1):
         by_device = np.moveaxis(np.asarray(ledger.blocks)[name], -1, 1)
         found[name] = by_device.reshape(found[name].shape)
     return found
@@ -104,12 +107,14 @@ def clear(ledger: Ledger) -> None:
     book = ledger.book
     book.now = book.arrived = book.devices = book.total_speed = book.total_rate = 0.0
     book.mean_gap = book.mean_ops = book.mean_bytes = book.mean_service = book.mean_root = 0.0
-    book.trend = book.recharges = 0.0
+    book.trend = book.recent_root = book.recharges = book.departures = 0.0
+    book.shadowed = book.surveyed = book.total = book.greedy_total = 0.0
     for index in range(len(ledger.blocks)):
         block = ledger.blocks[index]
         block.members = 0
         for i in range(LANES):
             block.present[i], block.restless[i], block.charge[i] = 0.0, 0.0, 1.0
+            block.joinings[i] = 0.0
 
 
 @kernel
@@ -125,12 +130,13 @@ def join(
     block.present[i], block.op_time[i] = 1.0, 1 / speed
     block.byte_time[0, i], block.byte_time[1, i] = byte_time
     block.byte_drain[0, i], block.byte_drain[1, i] = byte_drain
-    block.spare[i], block.caution[i] = 1.0, 1.0
+    block.spare[i], block.caution[i], block.paid[i] = 1.0, 1.0, 0.0
+    block.joinings[i], block.fresh_from[i] = block.joinings[i] + 1, 0.0
     block.idle_drain[i] = block.work_drain[i] = block.link_free[i] = block.cpu_free[i] = 0.0
     block.at_stake[i] = block.waiting[i] = block.waiting_ops[i] = block.waiting_output[i] = 0.0
     for k in range(SLOTS):
         block.end[k, i] = block.length[k, i] = block.jobs[k, i] = 0.0
-    block.members += 1
+    block.members, block.news = block.members + 1, True
     book.devices += 1
     book.total_speed += speed
     book.total_rate += 1 / byte_time[1]
@@ -144,6 +150,7 @@ def leave(ledger: Ledger, device: int) -> None:
         block.present[i] = 0.0
         block.members -= 1
         book.devices -= 1
+        book.departures += 1
         book.total_speed -= 1 / block.op_time[i]
         book.total_rate -= 1 / block.byte_time[1, i]
 
@@ -164,7 +171,7 @@ def note_speed(ledger: Ledger, device: int, now: float, speed: float) -> None:
     block.cpu_free[i] += longer
     block.spare[i] -= longer * block.work_drain[i]
     ledger.book.total_speed += speed - 1 / block.op_time[i]
-    block.op_time[i] = 1 / speed
+    block.op_time[i], block.news = 1 / speed, True
 
 
 @kernel
@@ -173,6 +180,7 @@ def note_link(ledger: Ledger, device: int, byte_time: tuple[float, float]) -> No
     block, i = ledger.blocks[device // LANES], device % LANES
     ledger.book.total_rate += 1 / byte_time[1] - 1 / block.byte_time[1, i]
     block.byte_time[0, i], block.byte_time[1, i] = byte_time
+    block.news = True
 
 
 @kernel
@@ -188,17 +196,35 @@ def expect_overruns(ledger: Ledger, now: float, share: float) -> None:
 
 
 @kernel
+def _seconds_left(life: np.ndarray, charge: float) -> float:
+    percent = min(int(charge * 100), 99)
+    above = charge * 100 - percent
+    return life[percent] * (1 - above) + life[percent + 1] * above
+
+
+@kernel
 def _drain(life: np.ndarray, charge: float) -> float:
     """Return the steepest mean drain a second from `charge` to any level below half of it.
 
     Drain varies with the level, and only work that nearly empties the battery needs it exactly.
     """
-    percent = min(int(charge * 100), 99)
-    above = charge * 100 - percent
-    seconds, steepest = life[percent] * (1 - above) + life[percent + 1] * above, 0.0
-    for level in range(percent // 2 + 1):
+    seconds, steepest = _seconds_left(life, charge), 0.0
+    for level in range(min(int(charge * 100), 99) // 2 + 1):
         steepest = max(steepest, (charge - level / 100) / (seconds - life[level]))
     return steepest
+
+
+@kernel
+def _bends(battery: Record, charge: float) -> float:
+    """Return the charge to keep in hand because the drain from here to flat is not even."""
+    margin = BEND_MARGIN * charge / LOW
+    for mode in range(2 if charge < LOW else 0):
+        life, furthest = battery.life[mode], 0.0
+        seconds = _seconds_left(life, charge)
+        for level in range(int(charge * 100) + 1):
+            furthest = max(furthest, abs(charge * life[level] / seconds - level / 100))
+        margin += furthest
+    return min(margin, BEND_MARGIN)
 
 
 @kernel
@@ -208,7 +234,8 @@ def note_charge(ledger: Ledger, device: int, now: float, charge: float, battery:
     From here on the charge at time t, with all placed work paid for, is `spare - idle_drain * t`.
     """
     block, i = ledger.blocks[device // LANES], device % LANES
-    ledger.book.recharges += charge > block.charge[i]
+    recharged = charge > block.charge[i]
+    ledger.book.recharges += recharged
     block.charge[i] = charge
     idle = _drain(battery.life[0], charge)
     work = _drain(battery.life[1], charge) - idle
@@ -217,9 +244,11 @@ def note_charge(ledger: Ledger, device: int, now: float, charge: float, battery:
     spare = charge + idle * now - work * computing - traffic * block.byte_drain[1, i]
     # A report that queued behind results may be hours old, so it can only bring bad news.
     end = block.end[SLOTS - 1, i]
-    if not block.waiting[i] or spare - idle * end < block.spare[i] - block.idle_drain[i] * end:
+    fresh = not block.waiting[i] and (recharged or now >= block.fresh_from[i])
+    if fresh or spare - idle * end < block.spare[i] - block.idle_drain[i] * end:
         block.spare[i], block.idle_drain[i], block.work_drain[i] = spare, idle, work
-        block.caution[i] = 0.5 / ((MARGIN - ledger.book.daring) * charge + LEAST_MARGIN)
+        block.caution[i] = 0.5 / ((MARGIN - ledger.book.daring) * charge + _bends(battery, charge))
+        block.news = True
 
 
 @kernel
@@ -229,6 +258,8 @@ def note_result(ledger: Ledger, device: int, now: float, ops: float, output: flo
     block.waiting[i] -= 1
     block.waiting_ops[i] -= ops
     block.waiting_output[i] -= output
+    # The reports that this result held up follow it, and know nothing of what it cost.
+    block.fresh_from[i] = max(block.fresh_from[i], now + output * block.byte_time[1, i])
     if not block.waiting[i]:
         block.link_free[i] = min(block.link_free[i], now)
     slot, behind = SLOTS - 1, 0.0
@@ -255,12 +286,13 @@ def note_arrival(book: Record, now: float, ops: float, size_in: float, size_out:
     book.mean_bytes += weight * (traffic - book.mean_bytes)
     book.mean_service += weight * (service - book.mean_service)
     book.mean_root += weight * (np.sqrt(service) - book.mean_root)  # steadier, among giant jobs
+    book.recent_root += (np.sqrt(service) - book.recent_root) / min(book.arrived, RECENT)
     # Work that arrives for each second of the cluster's time: far above 1 in a burst.
     book.pressure = book.mean_service / (book.mean_gap * book.devices + TINY)
     rise = np.sign(ops - book.ops) if book.arrived > 1 else 0.0
     book.trend += (rise - book.trend) / min(book.arrived + 2, TREND_MEMORY)
     book.now, book.ops, book.input, book.output = now, ops, size_in, size_out
-    book.service = service
+    book.service, book.surveyed = service, False
 
 
 @kernel
@@ -333,11 +365,12 @@ def place(ledger: Ledger, device: int) -> float:
 
 @kernel
 def commit(book: Record, block: Record, i: int) -> float:
-    """After `forecast`: enter the job in a device's plan, and return the turnaround that it adds."""
+    """After `forecast`: enter the job in a device's plan, and return the turnaround it adds."""
     at_stake = block.at_stake[i] if block.end[SLOTS - 1, i] > book.now else 0.0
     block.at_stake[i] = at_stake + 1 - block.risk[i] * (1 + block.killed[i])
     block.link_free[i], block.cpu_free[i] = block.received[i], block.computed[i]
     block.spare[i] -= block.used[i]
+    block.paid[i] += block.used[i]
     block.waiting[i] += 1
     block.waiting_ops[i] += book.ops
     block.waiting_output[i] += book.output
@@ -397,11 +430,15 @@ def least(book: Record) -> float:
 
 
 @kernel
-def is_legal(book: Record, block: Record, i: int) -> bool:
+def lasts(block: Record, i: int, any_will: bool, least_cost: float) -> bool:
     """Return whether a device's battery will last or, if none will, its loss is the least."""
-    if book.least_safe < np.inf:
-        return (block.present[i] != 0) & (block.risk[i] == 0)
-    return not book.devices or (block.present[i] != 0 and block.cost[i] == book.least_cost)
+    best = block.risk[i] == 0 if any_will else block.cost[i] == least_cost
+    return best & (block.present[i] != 0)
+
+
+@kernel
+def is_legal(book: Record, block: Record, i: int) -> bool:
+    return not book.devices or lasts(block, i, book.least_safe < np.inf, book.least_cost)
 
 
 @kernel

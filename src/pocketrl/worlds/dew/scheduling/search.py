@@ -5,17 +5,14 @@ change concerns two devices, so only those two are forecast again. One step of t
 forecast of one job on one device.
 """
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from pocketrl.base.errors import PocketError, unknown
 from pocketrl.base.kernel import kernel
+from pocketrl.compiled.cache import jit
 from pocketrl.worlds.chance import GENERATOR, randint, random
-from pocketrl.worlds.compiler import jit
-from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew.scheduling import ledger
 from pocketrl.worlds.dew.scheduling.ledger import LOST, SLOTS, Ledger
 
@@ -80,7 +77,7 @@ def improve(
         return schedule
 
     search = _begin(books, lanes, present, np.asarray(jobs, float), schedule)
-    by_span, anneal = objective == "makespan", _compiled()
+    by_span, anneal = objective == "makespan", jit(_anneal)
     full = CHANGES_PER_JOB * len(start) * 2 * (len(start) / len(present) + 1)
     budget = min(full, MOST_STEPS) if steps is None else steps
 
@@ -129,11 +126,6 @@ def _service(jobs: np.ndarray, lanes: np.ndarray) -> np.ndarray:
 def _typical_cost(search: _Search, by_span: bool) -> float:
     """Return about what a change to one job does to the objective, in seconds."""
     return float(_service(search.jobs, search.lanes[search.present]).mean())
-
-
-@functools.cache
-def _compiled() -> Callable[..., None]:
-    return jit(_anneal)
 
 
 @kernel

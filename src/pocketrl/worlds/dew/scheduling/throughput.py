@@ -10,20 +10,16 @@ import numpy as np
 from pocketrl.base.kernel import kernel
 from pocketrl.worlds.contract import Record
 from pocketrl.worlds.dew.scheduling import ledger
-from pocketrl.worlds.dew.scheduling.ledger import LANES, SLOTS, TINY, numbered, root, signed_root
+from pocketrl.worlds.dew.scheduling.columns import COLUMN
+from pocketrl.worlds.dew.scheduling.ledger import LANES, SLOTS, TINY, root, signed_root
 from pocketrl.worlds.dew.state import State
 
-FORECAST = (
-    "regret", "turnaround", "compute", "input", "output", "delay_to_others", "cpu_wait", "cpu_idle",
-    "push", "gap", "after_input", "behind_cluster", "speed", "charge_used", "charge_gone",
-    "cluster_backlog", "calm", "spread", "link_share", "battery_share",
-)  # fmt: skip
-FEATURES = (
-    *FORECAST, "overrun", "slack", "cpu_behind", "lead", "on_battery", "loses", "forfeit",
-    "lost_so_far", "misfit",
-)  # fmt: skip
-COLUMN = numbered(FEATURES)
-WIDTH = len(FORECAST)
+# Where a job is given up, only the job itself and the cluster say anything, and these are 0.
+_OF_A_KEPT_JOB = (
+    "turnaround delay_to_others cpu_wait cpu_idle push gap after_input behind_cluster speed "
+    "charge_used charge_gone overrun slack cpu_behind on_battery misfit"
+)
+OF_A_KEPT_JOB = tuple(getattr(COLUMN, name) for name in _OF_A_KEPT_JOB.split())
 PATIENCE = 4.0  # typical jobs beyond the cluster's mean queue, after which greedy gives a job up
 DARING = 0.03  # the largest job sets the span, and may need nearly all of the fastest battery
 STEEP = 10.0  # makes `misfit` large beside the other features, and so slow to be unlearned
@@ -84,7 +80,7 @@ def greedy(state: State) -> int:
 
 @kernel
 def place(state: State, device: int) -> None:
-    """After `ledger.place`: count the job in hand as kept or as lost."""
+    """After `ledger.forecast`: count the job in hand as kept or as lost."""
     episode, claim = state.episode, state.claims[device]
     block, i = state.ledger.blocks[device // LANES], device % LANES
     if not block.present[i]:
@@ -100,8 +96,8 @@ def place(state: State, device: int) -> None:
 
 
 @kernel
-def observe(state: State, out: np.ndarray) -> None:
-    """After `survey`: fill one row of FEATURES for each device. Regret goes by the finish.
+def describe(state: State) -> None:
+    """After `survey`: work out the columns FOR_THROUGHPUT in every block. Regret goes by the finish.
 
     `misfit` is lowest on the slowest device that finishes within the limit. Choosing that one keeps
     the fastest free for a giant job, which would otherwise set the span.
@@ -111,42 +107,34 @@ def observe(state: State, out: np.ndarray) -> None:
     lead = root((span - now - episode.mean_queue) * per_job) / 2
     limit, mean_speed = _limit(state), book.total_speed / max(book.devices, 1.0)
     lost_so_far = min(10 * episode.given_up / (book.arrived + book.devices), 3.0)
-    for index in range(len(out)):
+    for index in range(len(state.claims)):
         block, i, claim = state.ledger.blocks[index // LANES], index % LANES, state.claims[index]
         if i == 0:
             _describe(book, block)
-        for column in range(WIDTH):
-            out[index, column] = block.features[column, i]
-        if claim.loses or not block.present[i]:  # of these, only the job itself says anything
-            for column in range(out.shape[1]):
-                of_job = COLUMN.compute <= column <= COLUMN.output
-                of_cluster = COLUMN.cluster_backlog <= column <= COLUMN.battery_share
-                if not (block.present[i] and (of_job or of_cluster)):
-                    out[index, column] = 0.0
-            if not block.present[i]:
-                continue
-            out[index, COLUMN.loses] = 1.0
-            out[index, COLUMN.forfeit] = root(claim.jobs) / 2
-        else:
-            overrun = (block.computed[i] - span) * per_job
-            behind = (max(block.cpu_free[i] - now, 0.0) - episode.mean_queue) * per_job
-            out[index, COLUMN.overrun] = root(overrun)
-            out[index, COLUMN.slack] = root(-overrun) / 2
-            out[index, COLUMN.cpu_behind] = signed_root(behind)
-            out[index, COLUMN.on_battery] = block.idle_drain[i] > 0
-            out[index, COLUMN.loses] = out[index, COLUMN.forfeit] = 0.0
-        out[index, COLUMN.regret] = root((claim.cost - episode.least_cost) * per_job)
-        out[index, COLUMN.lead] = lead
-        out[index, COLUMN.lost_so_far] = lost_so_far
+        if not block.present[i]:
+            continue
+        out = block.features
+        overrun = (block.computed[i] - span) * per_job
+        behind = (max(block.cpu_free[i] - now, 0.0) - episode.mean_queue) * per_job
         unfit = root((claim.cost - limit) * per_job) + root(1 / (block.op_time[i] * mean_speed)) * 2
-        out[index, COLUMN.misfit] = (
-            0.0 if claim.loses else STEEP * unfit + out[index, COLUMN.regret] / STEEP
-        )
+        out[COLUMN.regret, i] = root((claim.cost - episode.least_cost) * per_job)
+        out[COLUMN.overrun, i] = root(overrun)
+        out[COLUMN.slack, i] = root(-overrun) / 2
+        out[COLUMN.cpu_behind, i] = signed_root(behind)
+        out[COLUMN.lead, i] = lead
+        out[COLUMN.on_battery, i] = block.idle_drain[i] > 0
+        out[COLUMN.loses, i] = claim.loses
+        out[COLUMN.forfeit, i] = root(claim.jobs) / 2 if claim.loses else 0.0
+        out[COLUMN.lost_so_far, i] = lost_so_far
+        out[COLUMN.misfit, i] = STEEP * unfit + out[COLUMN.regret, i] / STEEP
+        if claim.loses:
+            for column in OF_A_KEPT_JOB:
+                out[column, i] = 0.0
 
 
 @kernel
 def _describe(book: Record, block: Record) -> None:
-    """Work out the FORECAST columns after `regret`. Times are measured in typical jobs."""
+    """Work out the columns that need only the ledger. Times are measured in typical jobs."""
     now, backlog, out = book.now, book.backlog, block.features
     per_job = 1 / book.mean_root**2
     mean_speed = book.total_speed / max(book.devices, 1.0)

@@ -169,6 +169,7 @@ def _workload(jobs: Generator | JobList) -> tuple:
     if isinstance(jobs, Generator):
         ranges = (jobs.count, jobs.gap_ms, jobs.input, jobs.output, jobs.ops or (0, 0))
         rule = (jobs.ops is None, jobs.log_uniform, jobs.poisson, jobs.start_ms, jobs.ops_limit)
-        return (workload.GENERATED, 0, *ranges, *rule, jobs.order)
+        shape = (jobs.order, jobs.tail, jobs.clumps, jobs.streak, jobs.wave)
+        return (workload.GENERATED, 0, *ranges, *rule, *shape)
     source = workload.REDRAWN if jobs.redrawn else workload.LISTED
-    return (source, jobs.spacing, jobs.count, *[(0, 0)] * 4, False, False, False, 0, 0, 0)
+    return (source, jobs.spacing, jobs.count, *[(0, 0)] * 4, False, False, False, *[0] * 7)

@@ -24,7 +24,7 @@ from pocketrl.worlds.dew.simulator.events import (
 from pocketrl.worlds.dew.simulator.radio import KIB
 from pocketrl.worlds.dew.simulator.scenario import FULL
 from pocketrl.worlds.dew.simulator.workload import next_job
-from pocketrl.worlds.dew.state import MS, TURNAROUND, Level, State
+from pocketrl.worlds.dew.state import MAKESPAN, MS, TURNAROUND, Level, State
 
 LEAST_FREE = 0.01  # of its CPU, the ledger counts on this much even from the busiest owner
 OVERRUN = 0.8  # times 1 - 1 / size_error: about what is left of a job at its stated end
@@ -95,57 +95,72 @@ def _enrol(
 
 
 @kernel
-def await_job(state: State, level: Level, rng: Record) -> bool:
-    """Let time pass until a job, new or lost, is in hand. Return False if none ever will be."""
-    episode, job, book = state.episode, state.episode.job, state.ledger.book
-    conditions, more = level.conditions[episode.scenario], episode.placed < episode.count
-    if more and episode.drawn == episode.placed:
-        next_job(job, episode.placed, level.workloads[episode.scenario], level.listed, rng)
+def next_arrival(episode: Record, workload: Record, listed: np.ndarray, rng: Record) -> float:
+    """Return when the next new job comes, if one does."""
+    if episode.placed == episode.count:
+        return NEVER
+    if episode.drawn == episode.placed:
+        next_job(episode.job, episode.placed, workload, listed, rng)
         episode.drawn += 1
-    if not level.settings.forecast:
-        _run_until(state, level, job.arrival if more else NEVER)
+    return episode.job.arrival
+
+
+@kernel
+def take_job(
+    episode: Record,
+    tasks: np.ndarray,
+    books: ledger.Ledger,
+    settings: Record,
+    all_conditions: np.ndarray,
+    all_specs: np.ndarray,
+) -> bool:
+    """After `run_until`: take a job, lost or new, in hand. Return False if none is left.
+
+    It is given only the parts that it needs: passing all of them costs a fifth of a decision.
+    """
+    book, conditions = books.book, all_conditions[episode.scenario]
+    size_error = 1.0 if settings.forecast else conditions.size_error
     if episode.first_lost != NONE and book.devices:
         episode.in_hand = episode.first_lost
-        episode.first_lost = state.tasks[episode.in_hand].next
-    elif more:
-        episode.in_hand, episode.now = episode.placed, job.arrival
-        _write_down(state.tasks[0 if level.settings.forecast else episode.placed], episode, level)
+        episode.first_lost = tasks[episode.in_hand].next
+    elif episode.placed < episode.count:
+        episode.in_hand, episode.now = episode.placed, episode.job.arrival
+        _write_down(tasks[0 if settings.forecast else episode.placed], episode, size_error)
     else:
         return False
-    task, now = state.tasks[0 if level.settings.forecast else episode.in_hand], episode.now * MS
+    task, now = tasks[0 if settings.forecast else episode.in_hand], episode.now * MS
     ledger.note_arrival(book, now, task.stated_ops, task.input, task.stated_output)
     book.again = task.tries > 0
     # Half of its retries are kept for losses that nobody can foresee.
-    spare = task.tries < conditions.retries // 2 and not level.settings.forecast
+    spare = task.tries < conditions.retries // 2 and not settings.forecast
     book.last_tries = task.tries > 0 and not spare
-    book.may_lose = spare and level.settings.objective == TURNAROUND
+    book.may_lose = spare and settings.objective in (TURNAROUND, MAKESPAN)
     if conditions.airtime:
-        _expect_contention(state, level, conditions.airtime * MS)
-    if conditions.size_error > 1 and not level.settings.forecast:
-        ledger.expect_overruns(state.ledger, now, OVERRUN * (1 - 1 / conditions.size_error))
+        _expect_contention(books, all_specs[episode.scenario], conditions.airtime * MS)
+    if size_error > 1:
+        ledger.expect_overruns(books, now, OVERRUN * (1 - 1 / size_error))
     return True
 
 
 @kernel
-def _write_down(task: Record, episode: Record, level: Level) -> None:
-    job, error = episode.job, level.conditions[episode.scenario].size_error
+def _write_down(task: Record, episode: Record, size_error: float) -> None:
+    job = episode.job
     task.arrival, task.ops, task.input, task.output = job.arrival, job.ops, job.input, job.output
     task.stated_ops, task.stated_output, task.tries = job.ops, job.output, 0
-    if error > 1 and not level.settings.forecast:
-        task.stated_ops *= math.pow(error, uniform(episode.errors, -1.0, 1.0))
-        task.stated_output *= math.pow(error, uniform(episode.errors, -1.0, 1.0))
+    if size_error > 1:
+        task.stated_ops *= math.pow(size_error, uniform(episode.errors, -1.0, 1.0))
+        task.stated_output *= math.pow(size_error, uniform(episode.errors, -1.0, 1.0))
 
 
 @kernel
-def _expect_contention(state: State, level: Level, airtime: float) -> None:
+def _expect_contention(books: ledger.Ledger, specs: np.ndarray, airtime: float) -> None:
     """Slow each link to its part of the channel, among as many as this traffic keeps busy."""
-    book = state.ledger.book
+    book = books.book
     unused = 1 - book.mean_bytes * airtime / (book.mean_gap + ledger.TINY)
     rivals = 1 / max(unused, 1 / max(book.devices, 1.0))
-    for index in range(level.specs.shape[1]):
-        if _is_listed(state.ledger, index):
-            spec = level.specs[state.episode.scenario, index]
-            ledger.note_link(state.ledger, index, _byte_time(spec, rivals * airtime))
+    for index in range(len(specs)):
+        if _is_listed(books, index):
+            ledger.note_link(books, index, _byte_time(specs[index], rivals * airtime))
 
 
 @kernel
@@ -189,7 +204,7 @@ def _note_loss(state: State, index: int, retries: int) -> None:
 
 
 @kernel
-def _run_until(state: State, level: Level, until: float) -> None:
+def run_until(state: State, level: Level, until: float) -> None:
     """Simulate the cluster. Coupled devices stop early when a lost job can be placed again."""
     episode, conditions = state.episode, level.conditions[state.episode.scenario]
     index, stop = -1, until

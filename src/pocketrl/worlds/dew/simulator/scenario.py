@@ -109,6 +109,10 @@ class Generator:
     start_ms: float = 5
     ops_limit: float = PAPER_OPS_LIMIT  # for the paper's rule
     order: int = 0  # 1 for the smallest job first, and -1 for the largest
+    tail: float = 0.0  # sizes at the top of their range are e ** tail times rarer than at its foot
+    clumps: int = 0  # from 2 up, the number of sizes, evenly spread through each range
+    streak: float = 1.0  # the mean number of equal jobs in a row
+    wave: float = 1.0  # the mean number of jobs that arrive at once, after as many gaps
 
     @property
     def traffic(self) -> float:
@@ -168,3 +172,9 @@ class Scenario:
     def foreseeable(self) -> bool:
         """Whether the ledger's forecast covers all that happens."""
         return not (self.retries or self.size_error > 1 or any(d.has_habits for d in self.devices))
+
+    @property
+    def fixed(self) -> bool:
+        """Whether nothing is left to chance, so that every episode is the same."""
+        listed = isinstance(self.workload, JobList) and not self.workload.redrawn
+        return listed and self.size_error == 1 and not any(d.has_habits for d in self.devices)

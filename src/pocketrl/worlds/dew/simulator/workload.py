@@ -19,16 +19,15 @@ WORKLOAD = np.dtype(
         ("paper_ops", "?"),
         ("log_uniform", "?"),
         ("poisson", "?"),
-        ("start_ms", "f8"),
-        ("ops_limit", "f8"),
-        ("order", "f8"),
+        *((name, "f8") for name in ("start_ms", "ops_limit")),
+        *((name, "f8") for name in ("order", "tail", "clumps", "streak", "wave")),
     ],
     align=True,
 )
 
 
 @kernel
-def _at(share: float, span: np.ndarray, log_uniform: bool) -> float:
+def at(share: float, span: np.ndarray, log_uniform: bool) -> float:
     """Return the whole number that lies `share` of the way through a range."""
     if log_uniform:
         low, high = math.log1p(span[0]), math.log1p(span[1])
@@ -37,11 +36,21 @@ def _at(share: float, span: np.ndarray, log_uniform: bool) -> float:
 
 
 @kernel
-def _rank(rng: Record, index: int, workload: Record) -> float:
-    """Return where a job's size lies in its range, from 0 to 1."""
-    if not workload.order:
-        return random(rng)
-    return 0.5 + workload.order * ((index + random(rng)) / workload.count[1] - 0.5)
+def shaped(rank: float, tail: float, clumps: float) -> float:
+    """Return where in its range a size lies, from 0 to 1, if the share `rank` of all are smaller.
+
+    In a log-uniform range, a tail gives a bounded Pareto distribution.
+    """
+    share = -math.log1p(rank * math.expm1(-tail)) / tail if tail else rank
+    return min(np.floor(share * clumps) / (clumps - 1), 1.0) if clumps > 1 else share
+
+
+@kernel
+def _size(rng: Record, index: int, workload: Record, span: np.ndarray) -> float:
+    rank = random(rng)
+    if workload.order:
+        rank = 0.5 + workload.order * ((index + rank) / workload.count[1] - 0.5)
+    return at(shaped(rank, workload.tail, workload.clumps), span, workload.log_uniform)
 
 
 @kernel
@@ -59,7 +68,7 @@ def _paper_ops(rng: Record, size: float, limit: float) -> float:
 
 @kernel
 def count_jobs(workload: Record, rng: Record) -> int:
-    return int(_at(random(rng), workload.count, False))
+    return int(at(random(rng), workload.count, False))
 
 
 @kernel
@@ -70,14 +79,18 @@ def next_job(job: Record, index: int, workload: Record, listed: np.ndarray, rng:
         if workload.poisson:
             gap = np.rint(exponential(rng, (workload.gap_ms[0] + workload.gap_ms[1]) / 2))
         else:
-            gap = _at(random(rng), workload.gap_ms, False)
+            gap = at(random(rng), workload.gap_ms, False)
+        if workload.wave > 1:
+            gap *= np.rint(workload.wave) if random(rng) * workload.wave < 1 else 0.0
         job.arrival = clock + gap
-        job.input = _at(_rank(rng, index, workload), workload.input, workload.log_uniform)
-        job.output = _at(_rank(rng, index, workload), workload.output, workload.log_uniform)
+        if workload.streak > 1 and index and random(rng) * workload.streak >= 1:
+            return
+        job.input = _size(rng, index, workload, workload.input)
+        job.output = _size(rng, index, workload, workload.output)
         if workload.paper_ops:
             job.ops = _paper_ops(rng, job.input, workload.ops_limit)
         else:
-            job.ops = _at(_rank(rng, index, workload), workload.ops, workload.log_uniform)
+            job.ops = _size(rng, index, workload, workload.ops)
         return
     like = listed[index if workload.source == LISTED else randint(rng, 0, len(listed) - 1)]
     job.arrival = listed[int(index * workload.spacing)].arrival
