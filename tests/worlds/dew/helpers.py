@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 
+import pocketrl
 from pocketrl.worlds.dew.simulator.scenario import JOB, JobList, Scenario
 
 REFERENCE = Path(__file__).parents[4] / "shared" / "dew"
@@ -55,3 +56,12 @@ def follow(envs, actions, seed=0):
 def seen(envs):
     """Return the job and the devices that a user's scheduler would be given."""
     return envs.world.arguments(*envs.batch.copy_of(0))
+
+
+def score(scenario, entrants, episodes, **options):
+    options = {"scenario": scenario, **options}
+    return pocketrl.evaluate("pocketrl/dew-v0", entrants, episodes=episodes, options=options)
+
+
+def charged_seconds(scenario, entrants, episodes, **options):
+    return [each["charged_turnaround_s"] for each in score(scenario, entrants, episodes, **options)]

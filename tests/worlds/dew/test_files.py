@@ -124,11 +124,35 @@ def test_a_job_file_reads_the_same_however_it_was_saved(tmp_path, text):
         ('arrival_s,ops,input_bytes,output_bytes\n"1,234",1,1,1', "line 2: '1,234' could have"),
         (CSV.replace("bytes\n", "bytes,note\n").replace(",0\n", ',0,"5 in\n'), "line 2: A quote"),
         (CSV.splitlines()[0], "lists no jobs"),
+        (CSV.replace("1200.25", "1700000000"), "arrival_s mixes timestamps with times since"),
+        ("arrival_ms,ops,input_bytes,output_bytes\n1700000000,1,1,1", "timestamp in seconds"),
     ],
 )
 def test_a_wrong_job_file_is_refused_with_its_line(tmp_path, text, message):
     with pytest.raises(PocketError, match=f"jobs.csv.*{message}"):
         read_jobs(write(tmp_path, text, "jobs.csv"))
+
+
+def of_a_phone(folder, column, first, gap):
+    rows = "".join(f"{time},56e6,0,0\n" for time in (first + gap, first))
+    write(folder, f"{column},ops,input_bytes,output_bytes\n{rows}", "jobs.csv")
+    return write(folder, '[[devices]]\nmodel = "lg-l9"\n[jobs]\nfile = "jobs.csv"')
+
+
+@pytest.mark.parametrize(
+    "times", [("arrival_s", 1_700_000_000.25, 2.5), ("arrival_ms", 1_700_000_000_250, 2500)]
+)
+def test_timestamps_count_from_the_earliest(tmp_path, times):
+    envs = make(of_a_phone(tmp_path, *times))
+
+    assert play(envs, "greedy")["lost_share"][0] == 0
+    assert tables(envs)["jobs"]["arrival_ms"].tolist() == [2500, 0]
+
+
+def test_jobs_that_begin_after_every_battery_is_flat_are_refused(tmp_path):
+    assert load(of_a_phone(tmp_path, "arrival_s", 46 * 3600, 1)).workload.count == (2, 2)
+    with pytest.raises(PocketError, match=r"line 4: .* after 47\.0 hours.* flat or left by 46\.4"):
+        load(of_a_phone(tmp_path, "arrival_s", 47 * 3600, 1))
 
 
 def test_a_cnf_file_finds_its_parts_from_another_folder(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pocketrl.worlds.dew.scheduling.features import FEATURES, TERMS
+from pocketrl.worlds.dew.scheduling.columns import FOR_TURNAROUND, TERMS
 from pocketrl.worlds.dew.simulator.models import MODELS, build
 from pocketrl.worlds.dew.simulator.scenario import Device, Generator, OwnerLoad, Scenario
 from tests.worlds.dew.helpers import charged, follow, listed, make, play, seen
@@ -91,9 +91,9 @@ def test_features_do_not_depend_on_the_unit_of_time():
         envs = make(listed([BOARD, replace(BOARD, speed=3e6)], rows), forecast=True)
         envs.reset(seed=0)
         last = [envs.step(np.array([k % 2]))[0] for k in range(8)][-1]
-        return np.delete(last, FEATURES.index("deadline"), axis=-1)  # which is 48 hours
+        return np.delete(last, FOR_TURNAROUND.index("deadline"), axis=-1)  # which is 48 hours
 
-    assert observation(1).shape == (1, 2, len(FEATURES) - 1)
+    assert observation(1).shape == (1, 2, len(FOR_TURNAROUND) - 1)
     np.testing.assert_allclose(observation(1), observation(1000), rtol=1e-3, atol=1e-3)
 
 
@@ -125,7 +125,7 @@ def test_the_trend_tells_whether_jobs_come_sorted(order):
 
     rows = [envs.step(np.array([0]))[0] for _ in range(50)][-1]
 
-    assert rows[0, 0, FEATURES.index("trend")] == pytest.approx(2 * order, abs=0.4)
+    assert rows[0, 0, FOR_TURNAROUND.index("trend")] == pytest.approx(2 * order, abs=0.4)
 
 
 def test_greedy_loses_nothing_and_is_far_ahead_of_round_robin():

@@ -1,4 +1,4 @@
-"""The four objectives, the paper's preset, and its tables."""
+"""The objectives, the paper's preset, and its tables."""
 
 import json
 

@@ -10,7 +10,7 @@ import pocketrl
 from pocketrl import PocketError
 from pocketrl.report.plots import to_svg
 from pocketrl.worlds.dew.figures import figures
-from pocketrl.worlds.dew.scheduling.features import FEATURES
+from pocketrl.worlds.dew.scheduling.columns import FOR_TURNAROUND
 from pocketrl.worlds.dew.simulator.scenario import Device, Generator, Scenario
 from tests.worlds.dew.helpers import PAPER, listed, make, play, seen, tables, write
 
@@ -42,7 +42,7 @@ def test_a_sample_keeps_the_mix_of_devices_and_the_jobs_for_each():
 def test_a_sample_shows_the_size_of_the_whole_cluster():
     whole, sample = (make("dew-25", **options).reset(seed=0)[0] for options in ({}, {"sample": 8}))
 
-    column = FEATURES.index("few_devices")
+    column = FOR_TURNAROUND.index("few_devices")
     assert sample[0, 0, column] == whole[0, 0, column]
 
 

@@ -6,18 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from pocketrl.worlds.dew import variety
-from pocketrl.worlds.dew.simulator.scenario import NO_HABIT, Generator, Scenario
+from pocketrl.worlds.dew.simulator.scenario import Scenario
 
 LIKENESSES = 32
 LEAST_JOBS = 20
 MOST_JOBS_PER_PLACE = 40  # for each device that a sample has room for: short episodes teach more
 
 VARIED_SCENARIOS, MOST_VARIED_JOBS = 4096, 1200
-# The share of runs that end early. It is their weight that keeps a policy from making room for
-# jobs that may never come.
-BRIEF, BRIEF_JOBS_EACH = 0.25, (1.5, 3)
-STEADY = 0.2  # the share with no churn, owners, retries or size errors
-ORDERS = {0: 0.5, 1: 0.35, -1: 0.15}  # and of those, the shares whose jobs come sorted by size
+WIDE = 0.5  # the share of lessons that are wide draws
 
 
 def likenesses(scenario: Scenario, size: int) -> list[Scenario]:
@@ -46,22 +42,13 @@ def mixed(own: list[Scenario], share: float) -> list[Scenario]:
 
 
 def lessons(rng: np.random.Generator, count: int, most: int) -> list[Scenario]:
-    """Return random scenarios whose sizes rise in even ratios to `most` devices."""
-    sizes = np.geomspace(min(variety.LEAST_DEVICES, most), most, count).round().astype(int)
-    return [_lesson(rng, size) for size in sizes.tolist()]
+    """Return random scenarios of 2 to `most` devices, with more of the small ones."""
+    sizes = np.linspace(min(variety.WIDE_DEVICES[0], most) ** 0.5, most**0.5, count) ** 2
+    return [_lesson(rng, round(size)) for size in sizes.tolist()]
 
 
 def _lesson(rng: np.random.Generator, size: int) -> Scenario:
-    """Return a draw of the test scenarios' kind, or of a kind that they leave out."""
-    least, most = BRIEF_JOBS_EACH if rng.random() < BRIEF else variety.JOBS_EACH
-    scenario = variety.draw(rng, size, (least, max(min(most, MOST_VARIED_JOBS / size), least)))
-    if rng.random() >= STEADY:
-        return scenario
-    jobs = scenario.workload
-    if isinstance(jobs, Generator) and jobs.ops:
-        jobs = replace(jobs, order=int(rng.choice(list(ORDERS), p=list(ORDERS.values()))))
-    devices = tuple(
-        replace(device, joins_ms=0.0, away=NO_HABIT, in_use=NO_HABIT, plugged=NO_HABIT)
-        for device in scenario.devices
-    )
-    return Scenario(devices, jobs, channel_mbps=scenario.channel_mbps)
+    if rng.random() < WIDE:
+        return variety.draw_wide(rng, size, MOST_VARIED_JOBS)
+    least, most = variety.JOBS_EACH
+    return variety.draw(rng, size, (least, max(min(most, MOST_VARIED_JOBS / size), least)))
