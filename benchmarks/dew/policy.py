@@ -25,23 +25,28 @@ RELEASED = harness.ROOT / "tests" / "stored" / "v1" / "policies" / "dew.npz"
 TERMS = (*columns.TERMS, *columns.MORE_TERMS)
 SETTINGS = {
     "terms": len(TERMS), "hidden": [32], "envs": 256, "noise": 0.08, "gap_power": 0.5,
-    "weight_decay": 0.01, "anneal": 0.2, "train_options": {}, "check_options": {},
+    "learning_rate": 0.003, "weight_decay": 0.01, "anneal": 0.2, "train_options": {}, "check_options": {},
     "checks": 1, "check_episodes": 2, "report_episodes": 2,
 }  # fmt: skip
 SCENARIOS = 3000
 PAPER_KEPT = 0.25  # of the draws with the paper's jobs, which take ten times as long to play
-SEARCH_TRIES, BAD_SHARE = 600, 0.04
+SEARCH_TRIES, BAD_SHARE = 400, 0.04
 
 
 class Round(NamedTuple):
-    devices: int
+    devices: int  # at most. Small clusters teach most for their time
     steps: int
-    learning_rate: float
     search: bool = False
 
 
-ROUNDS = [Round(20, 36_000_000, 0.003)] * 3
-AVERAGED = 3
+ROUNDS = [
+    Round(20, 36_000_000),
+    Round(40, 28_000_000),
+    Round(24, 24_000_000, search=True),
+    Round(96, 20_000_000),
+    Round(40, 28_000_000),
+]
+AVERAGED = 2
 
 
 def widened(policy):
@@ -78,7 +83,7 @@ def train(policy, number, out):
         out=out,
         start_from=policy,
         options={"scenario": scenarios},
-        settings={**SETTINGS, "learning_rate": plan.learning_rate},
+        settings=SETTINGS,
     )
 
 

@@ -27,6 +27,7 @@ from pocketrl.worlds.dew.simulator.workload import next_job
 from pocketrl.worlds.dew.state import MAKESPAN, MS, TURNAROUND, Level, State
 
 LEAST_FREE = 0.01  # of its CPU, the ledger counts on this much even from the busiest owner
+FILLINGS = 2  # rounds of water-filling, which finds a fair part of the channel
 OVERRUN = 0.8  # times 1 - 1 / size_error: about what is left of a job at its stated end
 
 
@@ -158,9 +159,19 @@ def _expect_contention(books: ledger.Ledger, specs: np.ndarray, airtime: float) 
     book = books.book
     unused = 1 - book.mean_bytes * airtime / (book.mean_gap + ledger.TINY)
     rivals = 1 / max(unused, 1 / max(book.devices, 1.0))
+    # A link that is slower than its part leaves the rest to the others.
+    busy, least = (rivals - 1) / max(book.devices, 1.0), rivals * airtime
+    for _ in range(FILLINGS):
+        taken, sharers = 0.0, 1.0
+        for index in range(len(specs)):
+            if _is_listed(books, index):
+                byte_time = _byte_time(specs[index], 0.0)[1]
+                taken += busy / byte_time if byte_time > least else 0.0
+                sharers += 0.0 if byte_time > least else busy
+        least = sharers / (1 / airtime - taken)
     for index in range(len(specs)):
         if _is_listed(books, index):
-            ledger.note_link(books, index, _byte_time(specs[index], rivals * airtime))
+            ledger.note_link(books, index, _byte_time(specs[index], least))
 
 
 @kernel
