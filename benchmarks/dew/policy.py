@@ -4,8 +4,8 @@ python -m benchmarks dew.policy FOLDER [--rounds N]
 
 It carries on from the policy of release 0.1.0, with new columns whose weights start at 0. Each
 round draws fresh scenarios, and the later ones add those that a search finds the policy bad at.
-The result is the mean of the last rounds' weights, which has less of each one's noise. Rounds that
-FOLDER already holds are kept.
+The result is the mean of the last rounds' weights, which has less of each one's noise. Run again, it
+carries on from what FOLDER holds.
 """
 
 from dataclasses import replace
@@ -44,7 +44,7 @@ ROUNDS = [
     Round(40, 28_000_000),
     Round(24, 24_000_000, search=True),
     Round(96, 20_000_000),
-    Round(40, 28_000_000),
+    Round(32, 26_000_000),
 ]
 AVERAGED = 2
 
@@ -57,7 +57,11 @@ def widened(policy):
     hidden = np.zeros((len(context), layer.units), np.float32)
     hidden[known] = old["hidden_w"]
     more = (0, len(columns.MORE_TERMS))
-    weights = {"hidden_w": hidden, "w": np.pad(old["w"], ((0, 0), more)), "b": np.pad(old["b"], more)}
+    weights = {
+        "hidden_w": hidden,
+        "w": np.pad(old["w"], ((0, 0), more)),
+        "b": np.pad(old["b"], more),
+    }
     inputs = Inputs(tuple(map(Field, columns.FOR_ANY_CLUSTER)), "set")
     return replace(
         policy,
@@ -81,6 +85,7 @@ def train(policy, number, out):
         steps=plan.steps,
         seed=number,
         out=out,
+        resume=out.exists(),
         start_from=policy,
         options={"scenario": scenarios},
         settings=SETTINGS,
@@ -96,7 +101,8 @@ def mean(policies):
 def main(folder, rounds):
     policies = [widened(pocketrl.Policy.load(RELEASED))]
     for number in range(rounds):
-        if not (out := folder / str(number)).exists():
+        out = folder / str(number)
+        if not (out / "results.json").exists():
             train(policies[-1], number, out)
         policies.append(pocketrl.Policy.load(out))
     policy = mean(policies[1:][-AVERAGED:])

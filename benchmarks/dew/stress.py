@@ -94,7 +94,10 @@ def mutate(rng, scenario):
     kept = tuple(device for device, dropped in zip(devices, some, strict=True) if not dropped)
     clusters = [
         kept if len(kept) > 1 else devices,
-        tuple(replace(d, speed=d.speed * factor) if s else d for d, s in zip(devices, some, strict=True)),
+        tuple(
+            replace(d, speed=d.speed * factor) if s else d
+            for d, s in zip(devices, some, strict=True)
+        ),
         tuple(replace(d, charge=np.clip(d.charge * factor, d.reserve + 1, 100)) for d in devices),
     ]
     changed = [replace(scenario, workload=each) for each in workloads]

@@ -31,7 +31,9 @@ def test_a_column_is_the_same_whichever_others_are_shown(objective, usual):
     everything = by_name(columns.ALL[::-1], objective=objective)
 
     for names in (usual, ["speed"], ["leeway", "queue"], ["overrun", "regret"]):
-        found = by_name(names, objective=objective, **{"stray": 0.12} if "gips" != objective else {})
+        found = by_name(
+            names, objective=objective, **{"stray": 0.12} if "gips" != objective else {}
+        )
         np.testing.assert_equal(found, {name: everything[name] for name in names})
     assert np.isfinite(list(everything.values())).all()
 

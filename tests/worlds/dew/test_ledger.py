@@ -48,10 +48,11 @@ def test_a_phone_that_would_die_is_illegal_only_while_another_device_would_not()
 
 
 def test_a_job_with_retries_to_spare_may_be_risked_on_a_phone_if_a_board_could_take_it_later():
-    low, job = replace(PHONE, charge=10), [(0, PHONE_HOUR, 1, 1)]
+    low, job = replace(PHONE, charge=20), [(0, PHONE_HOUR, 1, 1)]
     spare = listed([low, BOARD], job, retries=2)
 
     assert mask_of(spare) == [1, 1]
+    assert mask_of(replace(spare, devices=(replace(low, charge=5), BOARD))) == [0, 1]  # hopeless
     assert mask_of(spare, objective="energy") == [0, 1]
     assert mask_of(replace(spare, retries=1)) == [0, 1]
     assert mask_of(replace(spare, devices=(low, PHONE))) == [0, 1]

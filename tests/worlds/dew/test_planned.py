@@ -84,6 +84,8 @@ def test_what_it_cannot_do_is_refused(options, cause):
 
 @needs_reference
 def test_on_the_papers_file():
-    (planned,) = pocketrl.evaluate(REFERENCE / published.JOB_FILE.format(1500), "planned", episodes=1)
+    (planned,) = pocketrl.evaluate(
+        REFERENCE / published.JOB_FILE.format(1500), "planned", episodes=1
+    )
 
     assert planned["charged_turnaround_s"] <= 2.42 * 3600 and planned["lost_share"] == 0

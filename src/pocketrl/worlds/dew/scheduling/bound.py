@@ -17,6 +17,7 @@ from pocketrl.worlds.dew.scheduling.ledger import LANES, LOST, Ledger
 # that a burst will be long, and fall far behind at first.
 STRAY_ON_ANY, STRAY_ON_OWN = 0.12, 2.0
 CHARGED_WITHIN = LOST / 3  # any longer wait is worse than hoping that a phone will be charged
+NEAR_MISS = 0.5  # the share of its own charge that a job may lack, and still be tried
 MOST_RISKED = 0.5  # of a full battery. A larger job would only flatten one phone after another
 
 
@@ -95,19 +96,22 @@ def _weigh(book: Record, block: Record) -> None:
     """Add to greedy's cost what it leaves out: errors in sizes, and that a lost job comes back.
 
     A device is safe if its battery will last or, if none will, if the loss is least there. A job
-    that would only be placed again, and then on mains power, may go to any device: the phone may
-    be charged in time. One that is running out of tries keeps to those that never left, if it can.
+    that would only be placed again, and then on mains power, may be risked on a phone that nearly
+    lasts or may be charged in time. One that is running out of tries keeps to devices that have
+    never left, if it can.
     """
     least, mean_ops = min(ledger.least(book), CHARGED_WITHIN), book.mean_ops
     now, noise, more_ops = book.now, size_noise(book), likely_ops(book) - book.ops
     most_risked = MOST_RISKED if book.may_lose and book.on_battery < 1 else -np.inf
+    may_be_charged = book.recharges > 0 or least == CHARGED_WITHIN
     price, settled = book.price, book.settled != 0
     least_cost, any_lasts = book.least_cost, book.least_safe < np.inf
     for i in range(LANES):
         op_time = block.op_time[i] if block.back[i] - now < LOST else 0.0
         misjudged = noise * (block.waiting[i] * mean_ops - block.waiting_ops[i]) * op_time
         own = block.computing[i] + block.sending[i] + block.returning[i]
-        risked = (block.used[i] < most_risked) & (block.risk[i] > 0)
+        hopeful = may_be_charged | (block.left[i] > -NEAR_MISS * block.used[i])
+        risked = hopeful & (block.used[i] < most_risked) & (block.risk[i] > 0)
         retry = block.risk[i] * (max(least - block.if_back[i], 0.0) + own) if risked else 0.0
         block.misjudged[i], block.retry[i] = misjudged, retry
         cost = block.if_back[i] + retry if risked else block.cost[i]
