@@ -4,8 +4,8 @@ python -m benchmarks dew.policy FOLDER [--rounds N]
 
 It carries on from the policy of release 0.1.0, with new columns whose weights start at 0. Each
 round draws fresh scenarios, and the later ones add those that a search finds the policy bad at.
-The result is the mean of the last rounds' weights, which has less of each one's noise. Run again, it
-carries on from what FOLDER holds.
+The result is the mean of the last rounds' weights, which has less of each one's noise. Run again,
+it carries on from what FOLDER holds.
 """
 
 from dataclasses import replace
@@ -25,7 +25,8 @@ RELEASED = harness.ROOT / "tests" / "stored" / "v1" / "policies" / "dew.npz"
 TERMS = (*columns.TERMS, *columns.MORE_TERMS)
 SETTINGS = {
     "terms": len(TERMS), "hidden": [32], "envs": 256, "noise": 0.08, "gap_power": 0.5,
-    "learning_rate": 0.003, "weight_decay": 0.01, "anneal": 0.2, "train_options": {}, "check_options": {},
+    "learning_rate": 0.003, "weight_decay": 0.01, "anneal": 0.2,
+    "train_options": {}, "check_options": {},
     "checks": 1, "check_episodes": 2, "report_episodes": 2,
 }  # fmt: skip
 SCENARIOS = 3000

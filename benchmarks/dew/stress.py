@@ -70,9 +70,9 @@ def summarise(found, scenarios):
     for name, chosen in (("All", steady | ~steady), ("Steady", steady), ("Changing", ~steady)):
         greedy, best, single = np.array(found)[chosen].T
         print(
-            f"{name}, {len(best)}: over greedy {greedy.mean():.3f} on average and {single.max():.2f} "
-            f"on the worst job set, with {(single > 1.6).sum()} scenarios above 1.6; over the best "
-            f"{best.max():.2f} at worst, and at most {LIMIT} on {(best <= LIMIT).mean():.1%}"
+            f"{name}, {len(best)}: over greedy {greedy.mean():.3f} on average, and "
+            f"{single.max():.2f} on the worst job set; over the best {best.max():.2f} at worst, "
+            f"and at most {LIMIT} on {(best <= LIMIT).mean():.1%}"
         )
 
 

@@ -18,7 +18,8 @@ def evaluate(
         typer.Argument(
             metavar="POLICY...",
             help="A policy file, a run folder, my_module:function, pretrained, or a baseline: "
-            "random, constant, perturb, and for dew rr, w-rr, w-rand, bpa, e-seas, greedy, planned.",
+            "random, constant, perturb, and for dew rr, w-rr, w-rand, bpa, e-seas, greedy, "
+            "planned.",
         ),
     ],
     episodes: Annotated[int, typer.Option(help="Episodes for each policy.")] = 100,

@@ -95,7 +95,7 @@ class EnvFactory:
         return EnvFactory(self.world, {**defaults, **self.options}, self.usage)
 
     def suiting(self, policy: Policy) -> "EnvFactory":
-        """Return this source with the fields, frames and frame skip that `policy` was trained on."""
+        """Return this source with the fields, frames and frame skip of `policy`."""
         if not self.compiled:
             return self
         options: dict[str, Any] = {"frameskip": policy.frameskip} if policy.frameskip > 1 else {}

@@ -130,6 +130,16 @@ def test_a_shared_channel_carries_no_more_than_its_rate():
     assert jobs["return_ms"].min() > 36 * MIB / 1000  # they take turns
 
 
+def test_the_forecast_gives_a_fast_link_the_part_of_the_channel_that_slow_ones_leave():
+    devices = [replace(BOARD, link_mbps=mbps) for mbps in (8, 8, 80)]
+    envs = make(listed(devices, [(0, 0, MIB, 0)], channel_mbps=48))
+    envs.reset(seed=0)
+
+    rates = [device.bytes_per_s * 8 / 1e6 for device in seen(envs)[1]]
+
+    assert rates == pytest.approx([8, 8, 32])
+
+
 def test_taking_events_in_order_changes_no_result():
     alone = replace(paper_scenario("dew-25"), workload=Generator((60, 60), gap_ms=(0, 200_000)))
     results = [play(make(s), "bpa") for s in (alone, replace(alone, channel_mbps=1e9))]

@@ -32,7 +32,7 @@ def test_a_column_is_the_same_whichever_others_are_shown(objective, usual):
 
     for names in (usual, ["speed"], ["leeway", "queue"], ["overrun", "regret"]):
         found = by_name(
-            names, objective=objective, **{"stray": 0.12} if "gips" != objective else {}
+            names, objective=objective, **{"stray": 0.12} if objective != "gips" else {}
         )
         np.testing.assert_equal(found, {name: everything[name] for name in names})
     assert np.isfinite(list(everything.values())).all()
@@ -42,10 +42,10 @@ def test_a_column_is_the_same_whichever_others_are_shown(objective, usual):
 @pytest.mark.parametrize(
     ("file", "objective", "returned"),
     [
-        ("dew", "turnaround", 0),
-        ("dew-120", "turnaround", 0),
-        ("dew-gips", "gips", 0),
-        ("dew-throughput", "throughput", 0),
+        ("dew", "turnaround", -2.9451),
+        ("dew-120", "turnaround", -2.4642),
+        ("dew-gips", "gips", 4.6053),
+        ("dew-throughput", "throughput", 1.6532),
     ],
 )
 def test_a_released_policy_plays_as_it_did(file, objective, returned):

@@ -17,7 +17,8 @@ PHONE_HOUR = PHONE.speed * 3600  # ops
 
 
 def mask_of(scenario, **options):
-    return make(scenario, **options).reset(seed=0)[1]["action_mask"][0].tolist()
+    """Return the safe devices, with the bound on straying out of the way."""
+    return make(scenario, stray=1e6, **options).reset(seed=0)[1]["action_mask"][0].tolist()
 
 
 def test_an_input_is_charged_for_the_result_that_it_holds_up():
@@ -48,15 +49,23 @@ def test_a_phone_that_would_die_is_illegal_only_while_another_device_would_not()
 
 
 def test_a_job_with_retries_to_spare_may_be_risked_on_a_phone_if_a_board_could_take_it_later():
-    low, job = replace(PHONE, charge=20), [(0, PHONE_HOUR, 1, 1)]
+    low, job = replace(PHONE, charge=10), [(0, PHONE_HOUR, 1, 1)]
     spare = listed([low, BOARD], job, retries=2)
 
     assert mask_of(spare) == [1, 1]
-    assert mask_of(replace(spare, devices=(replace(low, charge=5), BOARD))) == [0, 1]  # hopeless
     assert mask_of(spare, objective="energy") == [0, 1]
     assert mask_of(replace(spare, retries=1)) == [0, 1]
     assert mask_of(replace(spare, devices=(low, PHONE))) == [0, 1]
     assert mask_of(listed([low, BOARD], [(0, 3 * PHONE_HOUR, 1, 1)], retries=2)) == [0, 1]
+
+
+def test_a_job_is_not_risked_on_a_phone_that_is_far_short_unless_the_wait_is_very_long():
+    def mask(charge, board_hours):
+        board = replace(BOARD, speed=PHONE.speed / board_hours)
+        devices = [replace(PHONE, charge=charge), board]
+        return mask_of(listed(devices, [(0, PHONE_HOUR, 1, 1)], retries=2))
+
+    assert [mask(20, 2), mask(5, 2), mask(5, 20)] == [[1, 1], [0, 1], [1, 1]]
 
 
 def test_the_radio_counts_against_the_battery():

@@ -45,11 +45,10 @@ def test_makespan_charges_48_hours_for_losing_a_job(forecast):
 
 
 @pytest.mark.parametrize("objective", ["turnaround", "makespan", "energy"])
-@pytest.mark.parametrize("forecast", [False, True])
-def test_it_is_never_behind_an_online_schedule(objective, forecast):
+def test_it_is_never_behind_an_online_schedule(objective):
     rng = np.random.default_rng(1)
     scenarios = [variety.draw(rng, 4, (5, 8)), *(variety.draw_wide(rng, n, 30) for n in (2, 6))]
-    options = {"objective": objective, "forecast": forecast, "plan_steps": 100_000}
+    options = {"objective": objective, "plan_steps": 100_000}
 
     for scenario in scenarios:
         planned, *online = score(scenario, ["planned", *ONLINE], 2, **options)

@@ -88,7 +88,7 @@ def _copy(env: WorldVectorEnv) -> Ledger:
 
 
 def _with_hindsight(first: Ledger, last: Ledger) -> Ledger:
-    """Return the idle cluster, with the speeds that its owners and its channel turned out to leave."""
+    """Return the idle cluster, with the speeds and link rates that it turned out to have."""
     blocks = first.blocks.copy()
     for name in ("op_time", "byte_time"):
         blocks[name] = last.blocks[name]

@@ -56,7 +56,7 @@ def draw(rng: Rng, size: int, jobs_each: Range = JOBS_EACH) -> Scenario:
 
 
 def draw_wide(rng: Rng, size: int, most_jobs: int = WIDE_JOBS[1]) -> Scenario:
-    """Return a cluster of `size` devices, steady or changing, and a workload that may be awkward."""
+    """Return a cluster of `size` devices, steady or changing, and jobs that may be awkward."""
     devices = _wide_cluster(rng, size)
     count = int(np.clip(size * _log_uniform(rng, *WIDE_JOBS_EACH), WIDE_JOBS[0], most_jobs))
     jobs = _jobs(rng, count) if rng.random() < 0.2 else _wide_jobs(rng, count, devices)

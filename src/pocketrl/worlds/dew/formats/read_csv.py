@@ -61,7 +61,7 @@ def _from_the_start(place: Place, jobs: list[Row], column: str) -> list[Row]:
     if first < A_YEAR_MS and last >= UNIX_MS:
         raise place.error(
             f"{column} mixes timestamps with times since the start: it runs from "
-            f"{first / MS_PER_UNIT[column]:g} to {last / MS_PER_UNIT[column]:g}. Use one of the two."
+            f"{first / MS_PER_UNIT[column]:g} to {last / MS_PER_UNIT[column]:g}. Use only one."
         )
     if column == "arrival_ms" and UNIX_MS <= 1000 * first < 3 * UNIX_MS:
         raise place.error(

@@ -149,9 +149,9 @@ def _require_a_device(place: Place, devices: list[Device], first_ms: float) -> N
     """Refuse jobs that are all lost before they begin, as when their clock started long before."""
     if first_ms >= (last_ms := max(map(_gone_by, devices))) > 0:
         raise place.error(
-            f"The first job arrives after {first_ms / MS_PER_HOUR:,.1f} hours, but every device has "
-            f"run flat or left by {last_ms / MS_PER_HOUR:,.1f}. Count arrivals from the start of "
-            "the run."
+            f"The first job arrives after {first_ms / MS_PER_HOUR:,.1f} hours, but every device "
+            f"has run flat or left by {last_ms / MS_PER_HOUR:,.1f}. Count arrivals from the "
+            "start of the run."
         )
 
 

@@ -1,7 +1,7 @@
 """Which devices a policy may choose when the objective is turnaround, and what each would cost.
 
-A device must be safe, and must keep the forecast total of all the policy's choices within
-`book.stray` of the total in greedy's `shadow`. The cheapest safe device is always allowed.
+A device must be safe, and must keep the total cost of all the policy's choices within `book.stray`
+of the total in greedy's `shadow`. Greedy's own choice is always allowed, and so is the cheapest.
 """
 
 from collections.abc import Sequence
@@ -41,8 +41,17 @@ def survey(books: Ledger) -> None:
             for i in range(LANES):
                 least = min(least, block.weighed[i] if block.safe[i] else np.inf)
     book.least_weighed, book.surveyed = least, True
-    bounded = book.stray < np.inf
-    book.allowance = (1 + book.stray) * book.greedy_total - book.total if bounded else np.inf
+    book.allowance = _allowance(book)
+
+
+@kernel
+def _allowance(book: Record) -> float:
+    if book.stray == np.inf:
+        return np.inf
+    # Where a shared channel matters most, the forecast is too rough to keep a tight bound by.
+    if book.shared and book.stray < STRAY_ON_OWN and ledger.link_share(book) > 0.5:
+        return 0.0
+    return (1 + book.stray) * book.greedy_total - book.total
 
 
 @kernel
@@ -104,7 +113,7 @@ def _weigh(book: Record, block: Record) -> None:
     now, noise, more_ops = book.now, size_noise(book), likely_ops(book) - book.ops
     most_risked = MOST_RISKED if book.may_lose and book.on_battery < 1 else -np.inf
     may_be_charged = book.recharges > 0 or least == CHARGED_WITHIN
-    price, settled = book.price, book.settled != 0
+    settled = book.settled != 0
     least_cost, any_lasts = book.least_cost, book.least_safe < np.inf
     for i in range(LANES):
         op_time = block.op_time[i] if block.back[i] - now < LOST else 0.0
@@ -116,6 +125,6 @@ def _weigh(book: Record, block: Record) -> None:
         block.misjudged[i], block.retry[i] = misjudged, retry
         cost = block.if_back[i] + retry if risked else block.cost[i]
         block.weighed[i] = cost + misjudged + more_ops * op_time
-        block.counted[i] = cost if risked else block.added[i] + price * block.used[i]
+        block.counted[i] = cost
         lasts = ledger.lasts(block, i, any_lasts, least_cost) | (risked & (block.present[i] != 0))
         block.safe[i] = lasts & ~(settled & (block.restless[i] != 0))

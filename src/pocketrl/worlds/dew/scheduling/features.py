@@ -29,7 +29,7 @@ FIRST_SHARED = columns.ALL.index(columns.CLUSTER[0])
 
 @kernel
 def describe(books: Ledger, more: bool) -> None:
-    """After `bound.survey`: work out the columns FOR_TURNAROUND or, with `more`, FOR_ANY_CLUSTER."""
+    """After `bound.survey`: work out FOR_TURNAROUND or, with `more`, FOR_ANY_CLUSTER."""
     book = books.book
     shared = _of_cluster(book)
     more_shared = _more_of_cluster(book) if more else (0.0, 0.0, 0.0, 0.0)
@@ -131,7 +131,7 @@ def _of_cluster(book: Record) -> tuple[float | np.float32, ...]:
         0.6 * _versus(min(book.pressure, 100.0), 1.0),
         2 * np.sqrt(min(ledger.spread(book), 2.0)) - 1,
         2 * book.trend,
-        min(book.mean_bytes * byte_time / book.mean_service, 1.0),
+        ledger.link_share(book),
         book.on_battery - 0.5,
         np.sqrt(min(book.recharges / count, 1.0)),
         2 * np.sqrt(bound.size_noise(book)),

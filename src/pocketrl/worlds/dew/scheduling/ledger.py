@@ -467,3 +467,10 @@ def signed_root(ratio: float) -> np.float32:
 def spread(book: Record) -> float:
     """Return about a quarter of the variance of the logarithm of the jobs' sizes."""
     return max(book.mean_service / book.mean_root**2 - 1, 0.0)
+
+
+@kernel
+def link_share(book: Record) -> float:
+    """Return the share of the mean job's time that goes on transfers."""
+    byte_time = max(book.devices, 1.0) / max(book.total_rate, TINY)
+    return min(book.mean_bytes * byte_time / book.mean_service, 1.0)

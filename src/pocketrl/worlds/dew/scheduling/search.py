@@ -15,20 +15,21 @@ from pocketrl.compiled.cache import jit
 from pocketrl.worlds.chance import GENERATOR, randint, random
 from pocketrl.worlds.dew.scheduling import ledger
 from pocketrl.worlds.dew.scheduling.ledger import LOST, SLOTS, Ledger
+from pocketrl.worlds.dew.simulator.events import record
 
 OBJECTIVES = ("turnaround", "makespan")
 CHANGES_PER_JOB, MOST_STEPS = 2000, 80_000_000  # the default budget
 ROUNDS = 40  # temperatures. The best schedule at the end of any of them is kept
-HOTTEST, COLDEST = 1.0, 0.01  # as shares of what the mean job adds to the objective
+HOTTEST, COLDEST = 1.0, 0.01  # as shares of the time that the mean job takes alone
 NEAR = 40  # places in the order of size or of arrival, within which a job finds a partner
 # The shares of changes that move one job and that swap two. The rest swap the ends of two queues.
 MOVES, SWAPS = 0.4, 0.55
+BY_SIZE = 0.7  # the share of partners that are near in size
+ANYWHERE = 0.5  # the share of moves that go to any device, and not to a partner's
 END = -1
 
 # What `ledger.forecast` reads of the job in hand.
-_JOB = np.dtype(
-    [(name, "f8") for name in "now ops input output mean_ops mean_bytes price pressure".split()]  # noqa: SIM905
-)
+_JOB = np.dtype(record(f8="now ops input output mean_ops mean_bytes price pressure"))
 # A device's part of the objective: `added` is summed over devices, and `span` is their maximum.
 _QUEUE = np.dtype([("first", "i8"), ("added", "f8"), ("span", "f8")])
 
@@ -61,7 +62,7 @@ def improve(
             be sent, its ops, and its input and output bytes.
         start: [N], a device for each job. A job on an absent device begins on a present one.
         objective: `turnaround`, or `makespan`: the time until the last job is back.
-        steps: The budget, about 20 million for each second. By default it grows with the problem,
+        steps: The budget, about 25 million for each second. By default it grows with the problem,
             up to MOST_STEPS. The same arguments always give the same schedule.
     """
     if objective not in OBJECTIVES:
@@ -87,7 +88,7 @@ def improve(
     anneal(*search, by_span, 0.0, 0)
     best, least = schedule.copy(), cost()
     # A search that is too short to cool down again starts cooler.
-    warmth = _typical_cost(search, by_span) * min(budget / full, 1.0) ** 0.5
+    warmth = _service(search.jobs, lanes[present]).mean() * min(budget / full, 1.0) ** 0.5
     for share in np.geomspace(HOTTEST, COLDEST, ROUNDS).tolist():
         anneal(*search, by_span, share * warmth, int(budget) // ROUNDS)
         if cost() < least:
@@ -121,11 +122,6 @@ def _service(jobs: np.ndarray, lanes: np.ndarray) -> np.ndarray:
     """Return the seconds that each job takes alone on a device of mean speed and link rate."""
     speed, rate = np.mean(1 / lanes["op_time"]), np.mean(1 / lanes["byte_time"][:, 1])
     return jobs["ops"] / speed + (jobs["input"] + jobs["output"]) / rate
-
-
-def _typical_cost(search: _Search, by_span: bool) -> float:
-    """Return about what a change to one job does to the objective, in seconds."""
-    return float(_service(search.jobs, search.lanes[search.present]).mean())
 
 
 @kernel
@@ -185,12 +181,12 @@ def _pick(search: _Search) -> tuple[int, int, int, bool]:
     place = randint(rng, 0, last)
     near = randint(rng, max(place - NEAR, 0), min(place + NEAR, last))
     job, partner = place, near
-    if random(rng) < 0.7:
+    if random(rng) < BY_SIZE:
         job, partner = search.by_size[place], search.by_size[near]
     kind, device = random(rng), search.schedule[partner]
     if kind < SWAPS:
         return job, partner, device, False
-    if random(rng) < 0.5:
+    if random(rng) < ANYWHERE:
         device = search.present[randint(rng, 0, len(search.present) - 1)]
     return job, END, device, kind >= SWAPS + MOVES
 

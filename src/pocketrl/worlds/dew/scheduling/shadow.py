@@ -1,7 +1,7 @@
 """The shadow: a second forecast of the same devices and jobs, in which greedy makes every choice.
 
-Its total is what a policy is held to. Adding up the regret of each choice would not do: a device
-that is kept free for small jobs would count against every large job, though it is withheld once.
+A policy is held to its total cost. Adding up the regret of each choice would not do: a device that
+is kept free for small jobs would count against every large job, though it is withheld only once.
 """
 
 import numpy as np
@@ -37,7 +37,8 @@ def follow(books: Ledger) -> None:
         book.greedy_total += LOST
         return
     shadow, i = books.blocks[best // LANES].shadow, best % LANES
-    book.greedy_total += ledger.commit(book, shadow, i) + book.price * shadow.used[i]
+    ledger.commit(book, shadow, i)
+    book.greedy_total += least
 
 
 @kernel

@@ -97,7 +97,7 @@ def place(state: State, device: int) -> None:
 
 @kernel
 def describe(state: State) -> None:
-    """After `survey`: work out the columns FOR_THROUGHPUT in every block. Regret goes by the finish.
+    """After `survey`: work out FOR_THROUGHPUT in every block. Regret goes by the finish.
 
     `misfit` is lowest on the slowest device that finishes within the limit. Choosing that one keeps
     the fastest free for a giant job, which would otherwise set the span.
@@ -139,8 +139,7 @@ def _describe(book: Record, block: Record) -> None:
     per_job = 1 / book.mean_root**2
     mean_speed = book.total_speed / max(book.devices, 1.0)
     cluster_backlog = root(backlog * per_job) / 2
-    link_time = book.mean_bytes * book.devices / max(book.total_rate, TINY)
-    link_share, on_battery = min(link_time / book.mean_service, 1.0), book.on_battery
+    link_share, on_battery = ledger.link_share(book), book.on_battery
     calm, spread = 1 / np.sqrt(1 + book.pressure), np.sqrt(min(ledger.spread(book), 1.0))
     for i in range(LANES):
         free, back = max(block.end[SLOTS - 1, i], now), block.back[i]

@@ -160,9 +160,9 @@ def _expect_contention(books: ledger.Ledger, specs: np.ndarray, airtime: float) 
     unused = 1 - book.mean_bytes * airtime / (book.mean_gap + ledger.TINY)
     rivals = 1 / max(unused, 1 / max(book.devices, 1.0))
     # A link that is slower than its part leaves the rest to the others.
-    busy, least = (rivals - 1) / max(book.devices, 1.0), rivals * airtime
+    busy, least = rivals / max(book.devices, 1.0), rivals * airtime
     for _ in range(FILLINGS):
-        taken, sharers = 0.0, 1.0
+        taken = sharers = 0.0
         for index in range(len(specs)):
             if _is_listed(books, index):
                 byte_time = _byte_time(specs[index], 0.0)[1]
