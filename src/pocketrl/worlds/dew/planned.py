@@ -80,7 +80,9 @@ def _rehearse(env: WorldVectorEnv, snapshot: np.ndarray, choose: Choose) -> Rehe
             schedule.append(actions[-1])
         rows, rewards, _, _, info = env.step(np.array(actions[-1:]))
         total += rewards[0]
-    return Rehearsal(total, *map(np.array, (actions, jobs, schedule)), first, _copy(env))
+    return Rehearsal(
+        total, np.array(actions), np.array(jobs), np.array(schedule), first, _copy(env)
+    )
 
 
 def _copy(env: WorldVectorEnv) -> Ledger:

@@ -24,6 +24,7 @@ from pocketrl.worlds.dew.scheduling.ledger import (
 
 LONGEST = 100.0  # typical jobs. Terms are scaled down to it, so that `root` never clips them
 FEW, MANY = 4.0, 100.0  # devices, beyond which clusters look alike
+Values = tuple[float | np.float32, ...]
 FIRST_SHARED = columns.ALL.index(columns.CLUSTER[0])
 
 
@@ -44,7 +45,7 @@ def describe(books: Ledger, more: bool) -> None:
 
 
 @kernel
-def _spread_out(block: Record, first: int, values: tuple[float, ...]) -> None:
+def _spread_out(block: Record, first: int, values: Values) -> None:
     for k in range(len(values)):
         for i in range(LANES):
             block.features[first + k, i] = values[k]
@@ -114,7 +115,7 @@ def _describe(book: Record, block: Record) -> None:
 
 
 @kernel
-def _of_cluster(book: Record) -> tuple[float | np.float32, ...]:
+def _of_cluster(book: Record) -> Values:
     """Return the CLUSTER columns, which are the same in every row."""
     typical, count = book.mean_root**2, max(book.devices, 1.0)
     byte_time = count / max(book.total_rate, TINY)
@@ -155,7 +156,7 @@ def _describe_more(book: Record, block: Record) -> None:
 
 
 @kernel
-def _more_of_cluster(book: Record) -> tuple[float, float, float, float]:
+def _more_of_cluster(book: Record) -> Values:
     typical, count = book.mean_root**2, max(book.devices, 1.0)
     return (
         min(max(4 * (1 - (book.total + typical) / (book.greedy_total + typical)), -1.0), 2.0),
