@@ -104,6 +104,15 @@ def test_each_trainers_checkpoint_resumes(v1, name, world, steps, kept):
         assert arrays[kept] > before[kept] > 0
 
 
+def test_a_dew_run_whose_state_has_changed_since_resumes_on_new_episodes(v1):
+    before = pocketrl.Policy.load(v1 / "dew-ppo").interface
+
+    run = pocketrl.train("dew-25", out=v1 / "dew-ppo", resume=True, steps=512)
+
+    assert [run.metrics[0]["steps"], run.steps] == [128, 512]
+    assert run.policy.interface == before
+
+
 def test_an_agent_carries_on(v1):
     with open_agent(v1) as fan:
         assert fan.policy().act([[15], [35]]).tolist() == [0, 1]

@@ -1,5 +1,7 @@
 """What the trainers that learn from single steps share: rollouts, and a curriculum over them."""
 
+import numpy as np
+
 from pocketrl.compiled.random import new_key
 from pocketrl.envs.batched import RECENT_EPISODES
 from pocketrl.envs.compiled_collector import CompiledCollector
@@ -99,7 +101,8 @@ class RolloutTrainer(Trainer):
     def load_arrays(self, arrays: Arrays) -> bool:
         env = self.env
         self.curriculum.load_arrays(arrays)
-        if "world" in arrays:
+        restored = "world" in arrays and self._has_our_layout(arrays["world"])
+        if restored:
             env.restore(arrays["world"])
             env.returns[:] = arrays["returns"]
             if env.stack > 1:
@@ -108,9 +111,14 @@ class RolloutTrainer(Trainer):
             env.reset(self.new_seeds(env.count, self._group))
         self._take_up()
         self.load_own(arrays)
-        if "world" not in arrays:
+        if not restored:
             self.restarted(None)
-        return "world" in arrays
+        return restored
+
+    def _has_our_layout(self, snapshots: np.ndarray) -> bool:
+        """An earlier release may have kept a world's state in other fields."""
+        self.env.reset(range(self.env.count))
+        return snapshots.shape[1:] == self.env.snapshot().shape[1:]
 
     def load_own(self, arrays: Arrays) -> None:
         """Take up what a subclass added to `arrays`."""
