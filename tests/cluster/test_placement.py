@@ -1,6 +1,7 @@
 """The planner, the cost model and the ledger's adapter, on a clock of our own."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from pocketrl.cluster.placement import Placer
 from pocketrl.cluster.planner import Planner
 from pocketrl.cluster.tasks import Report
 
+RELEASED = Path(__file__).parents[1] / "stored" / "v1" / "policies" / "dew.npz"
 SPEEDS = [3e7, 9e7, 1e7, 1.2e8]
 
 
@@ -21,7 +23,9 @@ def core(name, speed=3e7, **report):
     return Core(name, Device(Report(name, name, speed, **report), rate=5e6, latency=0, cores=1))
 
 
-@pytest.mark.parametrize("policy", ["pretrained", "greedy", "rr", "w-rr", "bpa", "e-seas"])
+@pytest.mark.parametrize(
+    "policy", ["pretrained", RELEASED, "greedy", "rr", "w-rr", "bpa", "e-seas"]
+)
 def test_a_burst_is_placed_as_the_simulator_places_it(tmp_path, policy):
     jobs = np.random.default_rng(0).integers([1e7, 2e5, 2e5], [1e9, 1e7, 1e7], (60, 3))
     lines = [f"0,{ops},{size_in},{size_out}" for ops, size_in, size_out in jobs]

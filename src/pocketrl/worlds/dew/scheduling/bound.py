@@ -1,7 +1,7 @@
 """Which devices a policy may choose when the objective is turnaround, and what each would cost.
 
 A device must be safe, and must keep the total cost of all the policy's choices within `book.stray`
-of the total in greedy's `shadow`. Greedy's own choice is always allowed, and so is the cheapest.
+of the total in greedy's `shadow`. Of the safe ones, the cheapest and greedy's are always allowed.
 """
 
 from collections.abc import Sequence
