@@ -9,7 +9,8 @@ from pocketrl.training.explore.search import Route
 
 WINDOWS, NARROWEST = 16, 8  # the window is this share of the route, and at least so many steps
 FROM_WINDOW = 0.6  # the share of starts; the rest are from anywhere later
-FROM_BEGINNING = 1 / 3  # once the window has arrived there
+# Once the window has arrived there: while episodes from the beginning are all lost, and all won.
+FROM_BEGINNING = (1 / 3, 0.9)
 TRIALS, PASS_MARK = 100, 0.4  # the window moves back when this share of so many episodes succeed
 TOLERANCE = 0.02  # a success wins, and earns what the route did, less this share of its return
 SPARE_STEPS = 30  # an episode is cut off at twice the rest of the route, plus these
@@ -31,6 +32,7 @@ class BackwardStarts:
         self.tolerance = TOLERANCE * abs(route.to_earn[0]) + 1e-6
         self.front = max(self.length - self.width, 0)  # the window's first step
         self.trials = self.successes = self.waited = 0
+        self.wins = 0.0  # the share of recent episodes from the beginning
         self.states = StartStates(
             route.snapshots,
             route.observations,
@@ -44,7 +46,9 @@ class BackwardStarts:
         kind, place = self.rng.random((2, count))
         rest, windowed = self.length - self.front, (kind < FROM_WINDOW) & (self.front > 0)
         starts = self.front + (place * np.where(windowed, min(self.width, rest), rest)).astype(int)
-        return np.where((self.front == 0) & (kind > 1 - FROM_BEGINNING), 0, starts)
+        # A policy that wins needs the route less than it needs the world's own variety.
+        share = np.interp(self.wins**2, (0, 1), FROM_BEGINNING)
+        return np.where((self.front == 0) & (kind > 1 - share), 0, starts)
 
     def begin(self, env: BatchedEnv) -> None:
         """Start every copy anew."""
@@ -66,6 +70,8 @@ class BackwardStarts:
         inside = (starts >= self.front) & (starts < self.front + self.width)
         earned = returns >= self.route.to_earn[starts] - self.tolerance
         won = (rollout.outcomes.ravel()[stopped] == WON) | ~self.route.won
+        if len(whole := rollout.outcomes.ravel()[stopped[starts == 0]]):
+            self.wins += (np.mean(whole == WON) - self.wins) * min(len(whole) / TRIALS, 1)
         self.trials += int(inside.sum())
         self.successes += int((inside & earned & won).sum())
         self.waited += rollout.outcomes.size
@@ -79,10 +85,11 @@ class BackwardStarts:
     def arrays(self) -> dict[str, np.ndarray]:
         counts = np.array([self.front, self.trials, self.successes, self.waited])
         copies = {"starts": self.states.starts, "left": self.states.left}
-        return {**self.route._asdict(), "counts": counts, **copies}
+        return {**self.route._asdict(), "counts": counts, "wins": np.array(self.wins), **copies}
 
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
         self.front, self.trials, self.successes, self.waited = arrays["counts"].tolist()
+        self.wins = float(arrays.get("wins", 0))  # checkpoints of version 2 have none
         self.states.starts[:], self.states.left[:] = arrays["starts"], arrays["left"]
         if not 0 <= self.front < self.length:  # kernels check no bounds
             raise ValueError("the window lies outside the route")
