@@ -1,4 +1,4 @@
-"""Default runs on one core and on two, and the README's command with empty caches.
+"""Runs on one core and on two, which must give the same weights, and with empty caches.
 
 python -m benchmarks training.cores [FOLDER]
 
@@ -18,12 +18,13 @@ from benchmarks import harness
 from benchmarks.dew.basics import paper_file
 
 SEEDS = range(3)
+LONGER = {"cartpole": ("--steps", 40_000_000)}  # its default run is mostly start-up
 
 
 def train(world, seed, out, **variables):
     """Return the seconds of the whole command, those of learning, and the weights."""
     command = [*harness.POCKETRL, "train", world, "--seed", seed, "--out", out]
-    whole = harness.launch(command, variables).seconds
+    whole = harness.launch([*command, *LONGER.get(world, ())], variables).seconds
     learning = json.loads((out / "results.json").read_text())["seconds"]
     return whole, learning, pocketrl.Policy.load(out).weights
 
