@@ -18,7 +18,7 @@ from benchmarks import harness
 from benchmarks.dew.basics import paper_file
 
 SEEDS = range(3)
-LONGER = {"cartpole": ("--steps", 40_000_000)}  # its default run is mostly start-up
+LONGER = {"cartpole": ("--steps", 4_000_000)}  # its default run is mostly start-up
 
 
 def train(world, seed, out, **variables):
