@@ -47,6 +47,7 @@ def folder(tmp_path_factory):
 
 def test_train_writes_a_whole_folder(folder):
     assert sorted(path.name for path in (folder / "runs" / "Mine-v0").iterdir()) == [
+        ".lock",
         "checkpoint.npz",
         "metrics.csv",
         "policy.npz",
@@ -152,7 +153,7 @@ def test_an_environment_and_a_baseline_are_found_as_people_name_them(folder, wor
 def test_a_pipe_that_lacks_a_letter_gets_its_escape(folder, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1251")  # as on a Russian Windows
     done = pocketrl("export", "runs/Mine-v0", "é.onnx", cwd=folder)
-    assert (done.stdout, done.stderr) == ("Wrote \\xe9.onnx\n", "")
+    assert (done.stdout.splitlines()[0], done.stderr) == ("Wrote \\xe9.onnx", "")
 
 
 def test_the_command_to_resume_suits_the_shell(monkeypatch):

@@ -14,6 +14,7 @@ from tests.envs.test_collectors import assert_same
 from tests.gpu.levels import FULL_SWEEP
 from tests.gpu.stay_or_cash import CASH, LOSE, NAME, STAY
 from tests.training.trainers import begun, set_linear
+from tests.worlds.test_catch_example import EXAMPLES
 
 pytestmark = pytest.mark.usefixtures("any_card")
 GPU = {"device": "gpu"}
@@ -38,15 +39,15 @@ def test_ppo_solves_cartpole(tmp_path):
     assert run.stopped_by == "until"
 
 
-def test_pixels_train_into_a_policy_that_numpy_runs(train):
-    settings = {**GPU, "stack": 2, "check_episodes": 2, "report_episodes": 2}
-    settings |= {"envs": 32, "learning_rate": 0.003, "entropy": 0.2}
-    options = {"obs_type": "grayscale", "obs_size": 16}
-    run = train("corridor", steps=6000, settings=settings, options=options)
+def test_pixels_train_into_a_policy_that_numpy_runs(train, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    settings = {**GPU, "stack": 2, "envs": 32, "horizon": 8, "checks": 2, "report_episodes": 50}
+    options = {"obs_type": "grayscale", "obs_size": 16, "columns": 3}
+    run = train("catch:Catch-v0", steps=8000, settings=settings, options=options)
 
     policy = pocketrl.Policy.load(run.folder / "policy.npz")
     assert type(policy.layers[1]) is Conv
-    assert run.scores["policy"]["return"] > run.scores["random"]["return"]
+    assert run.scores["policy"]["return"] == 1
 
 
 @pytest.mark.parametrize("kernel, stride", [(8, 4), (3, 1), (6, 6)])

@@ -100,6 +100,20 @@ def test_starts_move_back_only_with_success(skilled):
     assert len(set(generators)) == 64  # though many began at the same step
 
 
+@pytest.mark.parametrize(("skilled", "share"), [(True, 0.9), (False, 1 / 3)])
+def test_a_policy_that_wins_starts_mostly_from_the_beginning(skilled, share):
+    def choose(observations):
+        return (CODE[observations[:, 0].astype(int)] + (not skilled)) % 3
+
+    source, env = opened(WORLD, 64)
+    starts, collect = following(env, found(source, env), choose, 30)
+    starts.front = 0
+    for _ in range(40):
+        collect()
+    by_chance = (1 - share) / starts.length
+    assert np.mean(starts.draw(10_000) == 0) == pytest.approx(share + by_chance, abs=0.02)
+
+
 def test_a_great_many_failures_do_not_add_up_to_a_pass():
     def choose(observations):  # one copy in 20 knows the code
         return (CODE[observations[:, 0].astype(int)] + (np.arange(4096) % 20 > 0)) % 3
@@ -234,7 +248,7 @@ def test_what_needs_snapshots_refuses_an_outside_environment(train):
 @pytest.mark.parametrize("level", WORLDS)
 def test_every_arcade_level_gets_the_recipe(level):
     algo, settings = choose_settings(EnvFactory(level), None, {})
-    assert algo == "ppo" and settings.free_losses and settings.stop_wins
+    assert algo == "ppo" and settings.haste and settings.stop_wins
 
 
 def test_an_arcade_level_is_won_with_no_options(tmp_path):
