@@ -32,6 +32,8 @@ KINDS = {
     "patches": (image(31, 45), THREE, {"stack": 2}),
     "images beside vectors": (MIXED, THREE, {"stack": 2}),
     "channels first": (image(3, 32, 32), THREE, {}),
+    "memory": (VECTOR, THREE, {"memory": 6}),
+    "memory on stacked pixels": (image(16, 18), THREE, {"memory": 5, "stack": 2}),
     "nature": (image(45, 38, 3), THREE, {"network": "nature", "stack": 2}),
 }
 

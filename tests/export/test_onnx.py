@@ -17,7 +17,7 @@ def session_of(policy, folder):
 
 
 @pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "memory" not in kind])
 def test_onnx_acts_as_the_policy_does(kind, masked, tmp_path):
     rng = np.random.default_rng(0)
     policy = make_policy(kind, rng)
@@ -35,6 +35,22 @@ def test_onnx_acts_as_the_policy_does(kind, masked, tmp_path):
     np.testing.assert_allclose(actions, expected, atol=1e-4)
     legal = feed.get("mask", slice(None))
     np.testing.assert_allclose(exported_scores[legal], scores[legal], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "memory" in kind])
+def test_onnx_carries_the_state_through_an_episode(kind, tmp_path):
+    rng = np.random.default_rng(0)
+    policy = make_policy(kind, rng)
+    session, state = session_of(policy, tmp_path), np.zeros((20, policy.memory), np.float32)
+    frames = [make_observations(policy, rng)] * policy.stack
+    for _ in range(8):
+        seen = np.stack(frames[-policy.stack :], axis=1) if policy.stack > 1 else frames[-1]
+        feed = {"observation": seen, "state": state}
+        actions, state = session.run(["action", "next_state"], feed)
+
+        assert actions.tolist() == policy.act(frames[-1]).tolist()
+        np.testing.assert_allclose(state, policy.state, atol=1e-5)
+        frames.append(make_observations(policy, rng))
 
 
 @pytest.mark.parametrize("nearest, expected", [(False, [1, 2, 0]), (True, [1, 2, 2])])

@@ -15,6 +15,7 @@ import pytest
 from pocketrl import PocketError, Policy
 from pocketrl.policy import Actions, Field, Inputs, Interface
 from pocketrl.policy.layers import Conv, Dense, Priced
+from pocketrl.policy.network import Memory
 from tests.policies import KINDS, make_observations, make_policy
 
 
@@ -51,9 +52,12 @@ def test_a_saved_policy_acts_the_same_and_as_jax_computes(kind):
     np.testing.assert_equal(loaded.act(observations), policy.act(observations))
     loaded.reset(), policy.reset()
     np.testing.assert_allclose(loaded.act(observations[3]), policy.act(observations)[3], atol=1e-5)
-    raw = np.stack([observations] * policy.stack, 1) if policy.stack > 1 else observations
-    in_jax = jax.jit(lambda x: policy.network(jax.numpy, policy.weights, x))(raw)
-    np.testing.assert_allclose(in_jax, policy.network(np, policy.weights, raw), atol=1e-4)
+
+    def outputs(xp, x):
+        return policy.network.apply(xp, policy.weights, x, Memory())[0]
+
+    in_jax = jax.jit(lambda x: outputs(jax.numpy, x))(observations)
+    np.testing.assert_allclose(in_jax, outputs(np, observations), atol=1e-4)
 
 
 @pytest.mark.parametrize("kernel, stride", [(4, 2), (3, 1), (3, 3)])
@@ -115,7 +119,7 @@ def test_loading_and_acting_needs_only_numpy(tmp_path):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda header, arrays: header.update(version=3), "format version 3.*Upgrade"),
+        (lambda header, arrays: header.update(version=4), "format version 4.*Upgrade"),
         (lambda header, arrays: header.update(format="pocketrl checkpoint"), "checkpoint file"),
         (lambda header, arrays: header["layers"][1].update(units=9), r"\(8, 8\), not \(8, 9\)"),
         (lambda header, arrays: header["interface"]["actions"].update(low=[2**64]), "contradict"),

@@ -107,10 +107,14 @@ def load_policy(name: str | os.PathLike[str], factory: EnvFactory) -> Policy:
 
 
 def greedy(policy: Policy) -> Act:
-    """Return the function that takes a policy's best actions."""
+    """Return the function that takes a policy's best actions, in episodes that begin now."""
+    state = np.zeros((1, policy.memory), np.float32)
 
     def act(env: BatchedEnv) -> np.ndarray:
-        if env.observations[0].size >= LARGE_OBSERVATION and 0 < env.over.sum() < env.count:
+        nonlocal state
+        if policy.memory:
+            outputs, state = policy.network.step(np, policy.weights, env.observations, state)
+        elif env.observations[0].size >= LARGE_OBSERVATION and 0 < env.over.sum() < env.count:
             running = ~env.over
             outputs = np.zeros((env.count, env.action_count), np.float32)
             outputs[running] = policy.network(np, policy.weights, env.observations[running])

@@ -12,7 +12,7 @@ from pocketrl.policy.layers import Standardize
 
 OBSERVATIONS, MOST_NUMBERS, SET_ROWS = 256, 2**23, 9
 NEAR_TIES = 0.02  # the share of choices that rounding may tip
-TOLERANCE = 1e-3  # of a continuous action, as a share of its range
+TOLERANCE = 1e-3  # of a state, and of a continuous action as a share of its range
 
 
 def require_agreement(policy: Policy, model: bytes) -> int:
@@ -28,15 +28,23 @@ def require_agreement(policy: Policy, model: bytes) -> int:
     if "mask" in (each.name for each in session.get_inputs()):
         feed["mask"] = _masks(policy, rng, count)
     twin = replace(policy)  # which has frames of its own to remember
+    if policy.memory:
+        feed["state"] = rng.uniform(-1, 1, (count, policy.memory)).astype(np.float32)
     for frames in observations.swapaxes(0, 1) if policy.stack > 1 else [observations]:
+        if policy.memory:
+            twin.state = feed["state"]
         ours = twin.act(frames, feed.get("mask"))
-    theirs, scores = session.run(["action", "scores"], feed)
+    theirs, scores, *states = session.run(None, feed)
     slack = 0.0
     if actions.distribution.log_stds:
         centre, reach = (each.reshape(actions.shape) for each in actions.centre_and_reach)
         slack = TOLERANCE * reach + 2 * np.finfo(ours.dtype).eps * (abs(ours) + abs(centre))
     differs = ~(abs(theirs.astype(float) - ours) <= slack).reshape(count, -1).all(axis=1)
-    if differs.mean() > NEAR_TIES and not _are_ties(policy, scores[differs]):
+    if differs.mean() <= NEAR_TIES or _are_ties(policy, scores[differs]):
+        differs[:] = False
+    for state in states:
+        differs |= ~(abs(state - twin.state) <= TOLERANCE).all(axis=1)
+    if differs.any():
         raise PocketError(
             f"The ONNX model acts otherwise than the policy on {differs.sum()} of {count} "
             "observations, so it was not written. That is a fault in pocketrl or in onnxruntime."

@@ -21,6 +21,8 @@ LEARNING_RATE, BATCH, EPOCHS = 1e-4, 32, 10
 def export_coreml(policy: Policy, path: str | os.PathLike[str]) -> None:
     """Write a model from one raw `observation` to `values` (updatable) or `logits`."""
     inputs, actions = policy.interface.inputs, policy.interface.actions
+    if policy.memory:
+        raise PocketError("Core ML export cannot carry a policy's memory. Export it to .onnx.")
     others = {type(each) for each in policy.layers} - {Standardize, Dense, Dueling}
     if inputs.kind != "vector" or others or inputs.origin or actions.kind != "discrete":
         layers = ", ".join(type(each).__name__ for each in policy.layers)

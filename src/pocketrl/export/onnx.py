@@ -15,6 +15,7 @@ from pocketrl.policy.distributions import ILLEGAL
 from pocketrl.policy.encoder import Encoder
 from pocketrl.policy.layers import LayerWeights, Shape
 from pocketrl.policy.preprocessing import LUMA, area_weights
+from pocketrl.policy.recurrent import GRU
 from pocketrl.policy.table import Table
 
 OPSET, IR_VERSION = 17, 8  # old enough for the runtimes on phones
@@ -50,7 +51,8 @@ class Graph:
 def onnx_model(policy: Policy) -> bytes:
     """Return a graph with the input `observation` and the outputs `action` and `scores`.
 
-    A policy that was trained with masks also needs the input `mask`.
+    A policy that was trained with masks also needs the input `mask`. One with a memory takes
+    `state` and gives `next_state`.
     """
     graph, network, actions = Graph(), policy.network, policy.interface.actions
     raw = _preprocess(graph, network.inputs, "observation")
@@ -77,6 +79,9 @@ def onnx_model(policy: Policy) -> bytes:
         _tensor("action", kind, actions.shape),
         _tensor("scores", TensorProto.FLOAT, [width]),
     ]
+    if policy.memory:
+        inputs.append(_tensor("state", TensorProto.FLOAT, [policy.memory]))
+        outputs.append(_tensor("next_state", TensorProto.FLOAT, [policy.memory]))
     model = helper.make_model(
         helper.make_graph(graph.nodes, "policy", inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -160,6 +165,20 @@ def _(layer: kinds.Standardize, graph: Graph, weights: dict, shape: tuple, x: st
 def _(layer: kinds.Dense, graph: Graph, weights: dict, shape: tuple, x: str) -> str:
     x = graph("Add", graph("MatMul", x, weights["w"]), weights["b"])
     return _activate(graph, layer.activation, x)
+
+
+@_emit.register
+def _(layer: GRU, graph: Graph, weights: dict, shape: tuple, x: str) -> str:
+    def thirds(source: str, prefix: str) -> list[str]:
+        own = {name: weights[prefix + name] for name in ("w", "b")}
+        whole, units = _emit(kinds.Dense(3 * layer.units), graph, own, shape, source), layer.units
+        return [graph("Slice", whole, [k * units], [(k + 1) * units], [1]) for k in range(3)]
+
+    given, recalled = thirds(x, ""), thirds("state", "state_")
+    reset, update = (graph("Sigmoid", graph("Add", given[k], recalled[k])) for k in range(2))
+    candidate = graph("Tanh", graph("Add", given[2], graph("Mul", reset, recalled[2])))
+    kept = graph("Mul", update, graph("Sub", "state", candidate))
+    return graph("Add", candidate, kept, output="next_state")
 
 
 @_emit.register

@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pocketrl.base.archive import PathOrFile, read_archive, write_archive
 from pocketrl.base.arrays import Array
 from pocketrl.base.errors import WRONG_VALUES, PocketError
 from pocketrl.policy import encoder, table  # noqa: F401  (these add kinds of layer)
+from pocketrl.policy.history import first_frames
 from pocketrl.policy.interface import Interface
 from pocketrl.policy.layers import Layer
 from pocketrl.policy.network import Memory, Network, Weights
 from pocketrl.policy.validation import shapes_agree, validate, validate_header
 
-FORMAT_VERSION = 2  # a policy that needs nothing new is written as version 1
+FORMAT_VERSION = 3  # a policy is written as the oldest version that can hold it
 FILE_NAME = "policy.npz"  # in a run's folder
 MAX_BYTES = 512 * 2**20
 MAX_AGENT_BYTES = 64 * 2**20  # of one that an agent or a fleet starts from
@@ -43,7 +45,8 @@ class Policy:
 
     def __post_init__(self) -> None:
         self.network = Network(self.interface.inputs, self.layers, self.stack)
-        self._memory: Memory = ()
+        self._memory = Memory()
+        self._fresh = np.zeros(0, bool)  # for each copy, whether its stack begins anew
         self._rng: np.random.Generator | None = None
 
     def __repr__(self) -> str:
@@ -62,8 +65,8 @@ class Policy:
 
         `mask` is true for the legal actions; by default it is any `action_mask` of the observation.
         With `deterministic=False` the action is sampled;
-        a policy of action values always takes the best. A policy that stacks frames remembers
-        the earlier ones, so call `reset` when an episode starts.
+        a policy of action values always takes the best. A policy that stacks frames or has a
+        `memory` remembers what each row of a batch has met, so call `reset` when an episode starts.
         """
         inputs, actions = self.interface.inputs, self.interface.actions
         raw = inputs.pack(observation)
@@ -77,10 +80,11 @@ class Policy:
             raise PocketError(f"The observation has {unknown[1]}.")
         if mask is None and len(self.interface.mask_columns):
             mask = batch[:, self.interface.mask_columns]
-        outputs = self._outputs(batch)
+        outputs, memory = self._outputs(batch, self._memory_for(batch))
         if not np.isfinite(outputs).all():
             raise PocketError("The observation holds NaN or infinity, so no action can be chosen.")
         legal, distribution = self._legal(mask, outputs.shape), actions.distribution
+        self._memory, self._fresh = memory, np.zeros(len(batch), bool)  # a refusal leaves no trace
         if not deterministic and self.head == "logits":
             self._rng = rng or self._rng or np.random.default_rng()
             noise = distribution.noise(self._rng, outputs.shape)
@@ -92,23 +96,79 @@ class Policy:
             return chosen
         return int(chosen[0]) if actions.is_one_choice and not actions.shape else chosen[0]
 
-    def reset(self) -> None:
-        """Forget the frames of the last episode."""
-        self._memory = ()
+    def reset(self, copies: ArrayLike | None = None) -> None:
+        """Forget the last episode: of all copies, or of some rows of the batch.
 
-    def _outputs(self, batch: np.ndarray) -> Array:
-        memory = tuple(part for part in self._memory if len(part) == len(batch))
+        `copies` holds their numbers, or is true for each of them.
+        """
+        if copies is None:
+            self._memory, self._fresh = Memory(), np.zeros(0, bool)
+            return
+        frames, state = self._memory
+        if (frames is None and state is None) or not np.size(copies):
+            return
+        chosen = np.zeros(len(self._fresh), bool)
+        try:
+            chosen[np.asarray(copies)] = True
+        except IndexError as error:
+            raise PocketError(
+                f"This policy acts for {len(chosen)} copies, so it cannot reset {copies!r:.80}."
+            ) from error
+        self._fresh = self._fresh | chosen
+        if state is not None:
+            self._memory = Memory(frames, np.where(chosen[:, None], np.float32(0), state))
+
+    @property
+    def memory(self) -> int:
+        """The width of its GRU, or 0 if it has none."""
+        return self.network.memory
+
+    @property
+    def state(self) -> np.ndarray | None:
+        """A copy of the GRU's [copies, memory] state, or None at the start. Set it to go back."""
+        return None if self._memory.state is None else np.array(self._memory.state)
+
+    @state.setter
+    def state(self, state: ArrayLike | None) -> None:
+        if state is None:
+            self.reset()
+            return
+        rows = np.array(state, np.float32, ndmin=2)
+        if not self.memory or rows.shape[1:] != (self.memory,) or not np.isfinite(rows).all():
+            raise PocketError(
+                f"This policy's state has {self.memory} finite numbers for each copy, which one "
+                f"of shape {np.shape(state)} does not give."
+            )
+        if len(rows) != len(self._fresh):
+            self._memory, self._fresh = Memory(), np.zeros(len(rows), bool)
+        self._memory = self._memory._replace(state=rows)
+
+    def _memory_for(self, batch: np.ndarray) -> Memory:
+        frames, state = self._memory
+        if len(batch) != len(self._fresh):
+            if state is None:
+                return Memory()
+            raise PocketError(
+                f"This policy remembers {len(state)} episodes, but was given {len(batch)} "
+                "observations. Call reset() before changing the number of copies."
+            )
+        if frames is not None and self._fresh.any():
+            frames = np.array(frames)
+            frames[self._fresh] = first_frames(batch[self._fresh], self.stack)
+        return Memory(frames, state)
+
+    def _outputs(self, batch: np.ndarray, memory: Memory) -> tuple[Array, Memory]:
         if len(batch) <= ROWS_AT_ONCE:
-            outputs, self._memory = self.network.apply(np, self.weights, batch, memory)
-            return outputs
+            return self.network.apply(np, self.weights, batch, memory)
         slices = (slice(k, k + ROWS_AT_ONCE) for k in range(0, len(batch), ROWS_AT_ONCE))
-        results = [
-            self.network.apply(np, self.weights, batch[rows], tuple(part[rows] for part in memory))
+        results = (
+            self._outputs(batch[rows], Memory(*(x if x is None else x[rows] for x in memory)))
             for rows in slices
-        ]
-        parts = zip(*(memory for _, memory in results), strict=True)
-        self._memory = tuple(map(np.concatenate, parts))
-        return np.concatenate([outputs for outputs, _ in results])
+        )
+        outputs, memories = zip(*results, strict=True)
+        parts = zip(*memories, strict=True)
+        joined = (None if part[0] is None else np.concatenate(part) for part in parts)
+        return np.concatenate(outputs), Memory(*joined)
 
     def _legal(self, mask: Any, shape: tuple[int, ...]) -> np.ndarray | None:
         if mask is None:
@@ -139,11 +199,16 @@ class Policy:
             f"{source} was trained for {self.interface}, which does not fit {interface}.{detail}"
         )
 
+    def _oldest_version(self) -> int:
+        if self.memory:
+            return 3
+        return 1 if self.interface == self.interface.as_version_1() else 2
+
     def save(self, target: PathOrFile) -> None:
         """Write the policy to a path or a binary file."""
         header = {
             "format": "pocketrl policy",
-            "version": 1 if self.interface == self.interface.as_version_1() else FORMAT_VERSION,
+            "version": self._oldest_version(),
             "interface": self.interface.to_dict(),
             "layers": [layer.to_dict() for layer in self.layers],
             "head": self.head,

@@ -7,7 +7,8 @@ import numpy as np
 from pocketrl.policy.encoder import Encoder
 from pocketrl.policy.interface import Actions
 from pocketrl.policy.layers import ACTIVATIONS
-from pocketrl.policy.network import Network, Weights
+from pocketrl.policy.network import Memory, Network, Weights
+from pocketrl.policy.recurrent import GRU
 
 MAX_INPUTS = 2**24  # numbers in one encoded observation
 MAX_LAYERS, MAX_WORK = 256, 2**27  # the second in numbers that the layers hold for one observation
@@ -60,6 +61,9 @@ def validate(network: Network, weights: Weights, actions: Actions, log_std: np.n
 def _validate_layers(network: Network, weights: Weights, actions: Actions) -> None:
     work = 0
     shapes = list(network.shapes())
+    grus = [x for layer, x in zip(network.layers, shapes, strict=False) if isinstance(layer, GRU)]
+    if grus and (list(map(len, grus)) != [1] or network.memory < 1):
+        raise ValueError("its memory is not one GRU that reads a vector")
     for index, wanted in enumerate(network.weight_shapes()):
         if getattr(network.layers[index], "activation", "linear") not in ACTIVATIONS:
             raise ValueError(f"layer {index} has an unknown activation")
@@ -82,9 +86,10 @@ def _validate_layers(network: Network, weights: Weights, actions: Actions) -> No
     if output != (-1 if actions.kind == "set" else actions.outputs,):
         raise ValueError(f"its network gives outputs of shape {output}, for {actions}")
     # Layers that agree on paper can still fail to run, so try them once.
-    blank = np.zeros((1, *map(abs, network.input_shape)), np.float32)
+    blank = np.zeros((1, *map(abs, network.inputs.shape)), np.float32)
     with np.errstate(all="ignore"):
-        if network(np, weights, blank).shape != (1, *map(abs, output)):
+        outputs, _ = network.apply(np, weights, blank, Memory())
+        if outputs.shape != (1, *map(abs, output)):
             raise ValueError("its layers do not give the shapes that they declare")
 
 

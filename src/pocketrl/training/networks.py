@@ -20,6 +20,7 @@ from pocketrl.policy.layers import (
     Standardize,
 )
 from pocketrl.policy.network import Network, Weights
+from pocketrl.policy.recurrent import GRU
 from pocketrl.training.settings import Settings
 
 NATURE_CNN = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1), Flatten(3), Dense(512, "relu"))
@@ -57,8 +58,10 @@ def first_network(
     """Return the world's own network, or else the usual one, with its first weights."""
     make = factory.rules and factory.rules.network
     if make and (layers := make(interface.inputs, settings.hidden, **settings.network_options)):
-        if settings.stack > 1 or head == "values":
-            raise PocketError(f"The network of {factory.name} gives no stacking or action values.")
+        if settings.stack > 1 or settings.memory or head == "values":
+            raise PocketError(
+                f"The network of {factory.name} gives no stacking, memory or action values."
+            )
         network = Network(interface.inputs, layers)
         return network, network.init(rng, last_gain=LAST_GAIN[head])
     network = build_network(interface, settings, dueling=dueling)
@@ -126,9 +129,14 @@ def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
     if kind not in kinds or (inputs.kind == "set" and stack > 1):
         what = f"A {kind} network" + (f" with stack={stack}" if stack > 1 else "")
         raise PocketError(f"{what} does not suit {interface}.")
-    dense: list[Layer] = [Dense(units, settings.activation) for units in settings.hidden]
+    if inputs.kind == "set" and settings.memory:
+        raise PocketError(f"A per-device network has no memory, so set memory=0 for {interface}.")
+    hidden = () if (inputs.kind, kind) == ("image", "nature") else settings.hidden
+    dense: list[Layer] = [Dense(units, settings.activation) for units in hidden]
+    if settings.memory:
+        dense.insert(1, GRU(settings.memory))
     if inputs.kind == "image":
-        return [*_convolutions(kind, _pixels(inputs.shape, stack)), *dense * (kind == "patches")]
+        return [*_convolutions(kind, _pixels(inputs.shape, stack)), *dense]
     unscaled = any(f.low is None and not (f.categories or f.image) for f in inputs.fields)
     layers: list[Layer] = [Standardize()] if settings.normalize and unscaled else []
     # The last image comes first, so that the others stay where they are.

@@ -29,6 +29,7 @@ THEIR_NAMES = {
     "activation_fn": "activation",
     "frame_stack": "stack",
     "n_stack": "stack",
+    "lstm_hidden_size": "memory",
     "buffer_size": "replay",
     "learning_starts": "warmup",
     "gradient_steps": "updates",
@@ -59,6 +60,7 @@ class Settings:
     activation: str = setting("tanh", among=ACTIVATIONS)
     normalize: bool = True  # standardise readings that declare no range
     stack: int = setting(1, 1, 64)
+    memory: int = setting(0, 0, 4096)  # the width of a GRU, which only PPO trains
     prefer_low: str = ""  # a per-device network starts by choosing the lowest of this field
     network_options: dict[str, Any] = field(default_factory=dict)  # those that a world declares
     checks: int = setting(20, 1, 10_000)
