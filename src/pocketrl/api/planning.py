@@ -48,7 +48,10 @@ def plan_anew(factory: EnvFactory, request: Request) -> Planned:
             factory = factory.with_options({"obs_type": "grayscale", "frameskip": start.frameskip})
         factory = factory.suiting(start)
         algo = algo or _algo_of(start)
-    algo, settings = choose_settings(factory, algo, request.changes)
+    changes = request.changes
+    if start and algo != "distill":
+        changes = _with_memory_of(start, changes)
+    algo, settings = choose_settings(factory, algo, changes)
     settings = _placed(factory, algo, settings)
     if settings.device == "gpu":
         from pocketrl.training.engines.gpu.sizing import scaled
@@ -113,6 +116,16 @@ def _refuse_changes(
                 f"{folder.path} was started with {name} {old!r}, not {new!r}. A resumed run may "
                 "change only its budget and device; to change more, start a new one with --from."
             )
+
+
+def _with_memory_of(start: Policy, changes: dict[str, Any]) -> dict[str, Any]:
+    """A run keeps the network that it starts from, and so its memory."""
+    if changes.get("memory", start.memory) != start.memory:
+        raise PocketError(
+            f"The policy to start from has memory={start.memory}, which cannot be changed to "
+            f"{changes['memory']!r}. Leave out the setting, or --from."
+        )
+    return {**changes, "memory": start.memory}
 
 
 def _label(start_from: Policy | str | os.PathLike[str] | None) -> str | None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
-from pocketrl.base.errors import unknown
+from pocketrl.base.errors import PocketError, unknown
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.training.algorithms import a2c, distill, dqn, es, ppo
 from pocketrl.training.settings import Settings, check, checked
@@ -35,6 +35,9 @@ def choose_settings(
     layers += [defaults["single"]] if factory.is_single else []
     for table in factory.rules.settings if factory.rules else ():
         layers.append(table.get("pixels", {}) if pixels else table)
+    if changes.get("memory"):
+        algo = algo or "ppo"
+        layers = [defaults["memory"], *layers]
     algo = algo or next((each["algo"] for each in reversed(layers) if "algo" in each), "ppo")
     if algo not in SETTINGS:
         raise unknown("algorithm", algo, SETTINGS)
@@ -52,4 +55,10 @@ def build_settings(algo: str, values: Mapping[str, Any]) -> Settings:
     values["network_options"] = {
         name: check(name, values.pop(name, default), default) for name, default in declared.items()
     }
-    return checked(SETTINGS[algo], algo, values)
+    settings = checked(SETTINGS[algo], algo, values)
+    if settings.memory and algo != "ppo":
+        raise PocketError(
+            f"Only PPO trains a policy with a memory. Use --algo ppo, or give {algo} the last few "
+            "observations in its place: --set stack=4"
+        )
+    return settings

@@ -28,6 +28,8 @@ def start(teacher: Policy) -> Loss:
             "The teacher must see a world's features, one frame at a time, but this one was "
             f"trained for {teacher.interface} with stack={teacher.stack}."
         )
+    if teacher.memory:
+        raise PocketError("The teacher has a memory, which its pupil would lack. Use --algo ppo.")
     return LOSS
 
 

@@ -19,6 +19,7 @@ class PPOSettings(A2CSettings):
     epochs: int = setting(6, 1, 1000)
     minibatches: int = setting(8, 1, 100_000)
     clip: float = setting(0.2, 1e-6)
+    sequence: int = setting(32, 1, 100_000)  # steps through which a memory's gradient reaches
 
 
 start, act, normalize = a2c.start, a2c.act, a2c.normalize

@@ -1,5 +1,7 @@
 """The loop of PPO and A2C: collect a rollout, value it, and learn from it once."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pocketrl.base.kernel import kernel
@@ -75,14 +77,20 @@ class OnPolicyTrainer(RolloutTrainer):
             batch = batch._replace(frames=by_row(rollout.observations))
         self.scaling.update(batch.frames)
         explained = self._evaluate(rollout, batch)
-        jit(_shuffle)(new_key(self.rng), self._shuffled, self._epochs)
         *_, coefficients = self.algorithm.update(settings, progress)
-        figures = self._optimize(batch, self._order, (rate * self.pace.share, rate), coefficients)
+        figures = self.optimize(batch, (rate * self.pace.share, rate), coefficients)
         if "approx_kl" in figures:
             self.pace = self.pace.after(figures["approx_kl"], explained)
         elif self.pace.is_held:
             self.pace = self.pace._replace(share=fine_tuning.ramp(progress))
         return {**figures, "explained_variance": explained}
+
+    def optimize(
+        self, batch: Batch, rates: Sequence[float], coefficients: Coefficients
+    ) -> dict[str, float]:
+        """Learn from a rollout in shuffled minibatches, and return the mean figures."""
+        jit(_shuffle)(new_key(self.rng), self._shuffled, self._epochs)
+        return self._optimize(batch, self._order, rates, coefficients)
 
     def _evaluate(self, rollout: Rollout, batch: Batch) -> float:
         """Fill in the batch's weights, advantages and targets. Return the share of the targets'
@@ -93,10 +101,9 @@ class OnPolicyTrainer(RolloutTrainer):
         self.return_moments += (outcomes.size, squares)
         count, squares = self.return_moments.tolist()
         rewards = rollout.rewards * ((count / squares) ** 0.5 if squares else 1.0)
-        if len(cut := np.flatnonzero(outcomes == CUT)):  # a cut-off is not an ending
-            ahead = self.critic.values(by_row(rollout.last_observations), cut)
-            rewards.reshape(-1)[cut] += gamma * ahead
-        values, advantages = self._values(rollout, batch), batch.advantages
+        cut, advantages = np.flatnonzero(outcomes == CUT), batch.advantages
+        values, ahead = self.values(rollout, cut)
+        rewards.reshape(-1)[cut] += gamma * ahead  # a cut-off is not an ending
         by_step = values.reshape(-1, self.env.count), advantages.reshape(outcomes.shape)
         jit(estimate_advantages)(
             rewards, by_step[0], discounts, self.settings.gae_lambda, by_step[1]
@@ -108,11 +115,15 @@ class OnPolicyTrainer(RolloutTrainer):
         advantages[:] = self.algorithm.normalize(self.settings, advantages, batch.weights)
         return explained
 
-    def _values(self, rollout: Rollout, batch: Batch) -> np.ndarray:
+    def values(self, rollout: Rollout, cut: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the value of each of a rollout's observations, and what follows its `cut` rows."""
+        ahead = np.zeros(len(cut), np.float32)
+        if len(cut):
+            ahead[:] = self.critic.values(by_row(rollout.last_observations), cut)
         if self.critic is not self.actor:
-            return self.critic.values(batch.frames)
+            return self.critic.values(by_row(rollout.observations)), ahead
         last = self.critic.values(rollout.observations[-1])  # the rest were found while acting
-        return np.concatenate([rollout.values.reshape(-1), last])
+        return np.concatenate([rollout.values.reshape(-1), last]), ahead
 
     def _rehearse(self, route: Route, updates: int, rate: float) -> None:
         """Teach the actor to take the route's actions."""
@@ -126,10 +137,16 @@ class OnPolicyTrainer(RolloutTrainer):
             masks=route.masks.astype(np.uint8),
             weights=np.ones(steps, np.float32),
         )
+        self.imitate(self._lesson, updates, rate)
+
+    def imitate(self, lesson: Batch, updates: int, rate: float) -> None:
+        """Learn from minibatches that are drawn from a route's steps."""
         if len(self._lesson_order) != updates:
             self._lesson_order = np.zeros((updates, CLONING_BATCH), np.int64)
-        self._lesson_order[:] = self.rng.integers(steps, size=self._lesson_order.shape)
-        self._imitate(self._lesson, self._lesson_order, (rate,), CLONING)
+        self._lesson_order[:] = self.rng.integers(
+            len(lesson.actions), size=self._lesson_order.shape
+        )
+        self._imitate(lesson, self._lesson_order, (rate,), CLONING)
 
     def policy(self) -> Policy:
         layout, flat = self.actor.layout, self.actor.state().flat
@@ -152,6 +169,15 @@ class OnPolicyTrainer(RolloutTrainer):
         )
         for role, network in self.networks.items():
             network.load(unnamed(role, arrays))
+
+
+def ppo_trainer(task: Task) -> OnPolicyTrainer:
+    """Return the trainer that suits the network which `task` asks for."""
+    if not task.settings.memory:
+        return OnPolicyTrainer(task)
+    from pocketrl.training.engines.recurrent import RecurrentTrainer  # loads JAX
+
+    return RecurrentTrainer(task)
 
 
 def _variance(values: np.ndarray, weights: np.ndarray) -> float:

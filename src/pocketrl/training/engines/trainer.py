@@ -46,13 +46,16 @@ class Task:
 
     @property
     def worlds_on_gpu(self) -> bool:
-        return self.settings.device == "gpu" and not why_on_cpu(self.factory, self.algo)
+        settings = self.settings
+        return settings.device == "gpu" and not why_on_cpu(self.factory, self.algo, settings)
 
 
-def why_on_cpu(factory: EnvFactory, algo: str) -> str:
+def why_on_cpu(factory: EnvFactory, algo: str, settings: Settings) -> str:
     """Return why a run's worlds step on the CPU, or nothing where they can step on a GPU."""
     if not (factory.rules and factory.rules.portable):
         return f"{factory.name} has no GPU kernel"
+    if settings.memory:
+        return "the policy's memory is kept there"
     return "the teacher reads their snapshots" if algo == "distill" else ""
 
 

@@ -25,7 +25,7 @@ from pocketrl.policy import Interface, Policy
 from pocketrl.training.engines.distillation import DistillationTrainer
 from pocketrl.training.engines.evolution import EvolutionTrainer
 from pocketrl.training.engines.off_policy import OffPolicyTrainer
-from pocketrl.training.engines.on_policy import OnPolicyTrainer
+from pocketrl.training.engines.on_policy import OnPolicyTrainer, ppo_trainer
 from pocketrl.training.engines.trainer import Task, Trainer, why_on_cpu
 from pocketrl.training.runs.folder import Folder, Row
 from pocketrl.training.runs.plan import Plan
@@ -35,7 +35,7 @@ CHECKPOINT_COST = 0.05  # the most of a run's time that saving may take
 LOG_ROWS = 100
 RECORDED_IN_POLICY = ("world", "options", "algo", "seed", "settings")
 TRAINERS: dict[str, Callable[[Task], Trainer]] = {
-    "ppo": OnPolicyTrainer,
+    "ppo": ppo_trainer,
     "a2c": OnPolicyTrainer,
     "dqn": OffPolicyTrainer,
     "es": EvolutionTrainer,
@@ -268,7 +268,7 @@ def _check_gpu(plan: Plan, factory: EnvFactory, interface: Interface) -> str:
     from pocketrl.training.engines.gpu import detect, sizing
 
     sizing.require_room(factory, interface, plan.algo, plan.settings)
-    return detect.describe(why_on_cpu(factory, plan.algo))
+    return detect.describe(why_on_cpu(factory, plan.algo, plan.settings))
 
 
 @contextmanager

@@ -28,7 +28,7 @@ def faster_device(factory: EnvFactory, algo: str, settings: Settings) -> str:
         return "cpu"
     try:
         sizing.require_room(factory, interface, algo, settings)
-        if not why_on_cpu(factory, algo):
+        if not why_on_cpu(factory, algo, settings):
             envs = factory.open_world(1, restart=True)
             with closing(envs):
                 envs.launcher(())  # the run itself then finds the kernel compiled

@@ -31,7 +31,7 @@ def scaled(
     The factor is halved until the run fits the card and any budget of the user's. What the user has
     set stays, and with `envs` set, everything does.
     """
-    if "envs" in changes or why_on_cpu(factory, algo):
+    if "envs" in changes or why_on_cpu(factory, algo, settings):
         return settings
     usual = choose_settings(factory, algo, {k: v for k, v in changes.items() if k != "steps"})[1]
     free = [name for name in SCALED if hasattr(settings, name) and name not in changes]
@@ -67,7 +67,7 @@ def needs(
     seen = frame * settings.stack
     network = build_network(interface, settings)
     layers = 4 * rows * sum(abs(math.prod(shape)) for shape in network.shapes())
-    copy = layers + seen * (1 if why_on_cpu(factory, algo) else 4)
+    copy = layers + seen * (1 if why_on_cpu(factory, algo, settings) else 4)
     if algo == "es":  # each copy has weights of its own, both flat and by layer
         copy += 2 * 4 * FlatLayout(network).size
     parts = {"lower envs": settings.envs * copy}

@@ -1,5 +1,6 @@
 """A network whose weights JAX holds. Small batches go through it in NumPy."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -29,6 +30,11 @@ def outputs_of(
     # A set's rows are already a matrix for each member; a vector needs to become one.
     matrices = observations if network.inputs.kind == "set" else observations[:, None]
     return network(xp, layout.unpack(flat, scaling), matrices).reshape(len(flat), -1)
+
+
+def without_value(actions: Actions, outputs: Array) -> Array:
+    """Return the actions' outputs, after which a network that is its own critic has one more."""
+    return outputs if actions.kind == "set" else outputs[:, : actions.outputs]
 
 
 def decide(
@@ -88,7 +94,11 @@ class JaxNetwork:
         self.target = self.train_state.flat if flat is None else flat
 
     def actor(self, decisions: Decisions) -> "JaxActor":
-        return JaxActor(self, decisions)
+        def outputs(own: Decisions, first: int) -> np.ndarray:
+            in_jax = self.forward.is_large(own.observations)
+            return self.forward(self.train_state.flat, own.observations, in_jax=in_jax)
+
+        return JaxActor(self, decisions, outputs)
 
     def values(self, observations: Array, rows: np.ndarray | None = None) -> np.ndarray:
         count, in_jax = len(observations), self.forward.is_large(observations)
@@ -102,8 +112,15 @@ class JaxNetwork:
 
 
 class JaxActor:
-    def __init__(self, network: JaxNetwork, decisions: Decisions) -> None:
-        self._network, self._decisions = network, decisions
+    """`outputs` is given some rows of the decisions, and the number of the first."""
+
+    def __init__(
+        self,
+        network: JaxNetwork,
+        decisions: Decisions,
+        outputs: Callable[[Decisions, int], np.ndarray],
+    ) -> None:
+        self._network, self._decisions, self._outputs = network, decisions, outputs
 
     def prepare(self, behaviour: Behaviour, key: int) -> None:
         self._behaviour, self._rng = behaviour, np.random.default_rng(key)
@@ -112,11 +129,9 @@ class JaxActor:
         network, rng = self._network, self._rng
         own = Decisions(*(column[first:last] for column in self._decisions))
         flat, actions = network.train_state.flat, network.actions
-        in_jax = network.forward.is_large(own.observations)
-        outputs = network.forward(flat, own.observations, in_jax=in_jax)
+        outputs = self._outputs(own, first)
         own.values[:] = outputs[:, -1]
-        if network.layout.network.inputs.has_images:  # which may end in a critic's value
-            outputs = outputs[:, : actions.outputs]
+        outputs = without_value(actions, outputs)
         log_std = np.asarray(flat)[network.layout.log_std]
         random = actions.distribution.noise(rng, outputs.shape), rng.random(len(outputs))
         own.actions[:], own.log_probs[:] = decide(

@@ -16,7 +16,8 @@ from pocketrl.policy.distributions import pick
 from pocketrl.policy.flat import FlatLayout
 from pocketrl.policy.layers import LayerWeights
 from pocketrl.policy.network import Weights
-from pocketrl.training.engines.jax.network import JaxNetwork, outputs_of
+from pocketrl.training.engines.jax.network import JaxNetwork, outputs_of, without_value
+from pocketrl.training.engines.jax.sequences import Sequences, unroll
 from pocketrl.training.engines.jax.setup import explaining_memory
 
 Columns = dict[str, Array]
@@ -43,8 +44,14 @@ class JaxOptimizer:
 
     @explaining_memory()
     def __call__(
-        self, batch: Batch, order: np.ndarray, rates: Sequence[float], coefficients: Coefficients
+        self,
+        batch: Batch,
+        order: np.ndarray,
+        rates: Sequence[float],
+        coefficients: Coefficients,
+        sequences: Sequence[Sequences] = (),
     ) -> dict[str, float]:
+        """Networks with a memory each need the `sequences` that the rows of `order` make up."""
         columns: Columns = {name: getattr(batch, name) for name in PER_ROW}
         columns = {name: column for name, column in columns.items() if column.size}
         if len(batch.errors):  # rows were drawn from a replay, whose frames are too many to pass
@@ -56,14 +63,15 @@ class JaxOptimizer:
         if len(self._updates) > 1:
             columns = jax.device_put(columns)
         figures = {}
-        for (network, update), rate in zip(self._updates.items(), rates, strict=False):
+        for k, (network, update) in enumerate(self._updates.items()):
             network.train_state, own, errors = update(
                 network.train_state,
                 network.target,
                 network.scaling.weights,
                 columns,
                 order.astype(np.int32),
-                np.float32(rate),
+                sequences[k] if sequences else None,
+                np.float32(rates[k]),
                 Coefficients(*np.array(coefficients, np.float32)),
             )
             figures.update({name: float(value) for name, value in own.items()})
@@ -86,6 +94,7 @@ def _update(
     scaling: LayerWeights,
     columns: Columns,
     order: Array,
+    sequences: Sequences | None,
     rate: Array,
     coefficients: Coefficients,
 ) -> tuple[TrainState, Columns, Array | None]:
@@ -95,7 +104,10 @@ def _update(
         # The target network stands still for a whole round, so one large pass serves all updates.
         columns["frozen"] = outputs_of(jnp, layout, target, scaling, columns["next_observations"])
 
-    def step(state: TrainState, rows: Array) -> tuple[TrainState, tuple[Columns, Array | None]]:
+    def step(
+        state: TrainState, minibatch: tuple[Array, Sequences | None]
+    ) -> tuple[TrainState, tuple[Columns, Array | None]]:
+        rows, own = minibatch
         taken = {
             name: jnp.asarray(v).at[rows].get(mode="promise_in_bounds")
             for name, v in columns.items()
@@ -107,12 +119,12 @@ def _update(
                 outputs_of(jnp, layout, state.flat, scaling, ahead) if losses[0].double else None
             )
             taken["next_values"] = next_value(jnp, taken["frozen"], _legal(taken), online)
-        total = partial(_total_loss, layout, actions, losses, taken, coefficients)
+        total = partial(_total_loss, layout, actions, losses, taken, own, coefficients)
         weights, log_std = layout.unpack(state.flat, scaling), state.flat[layout.log_std]
         grads, told = jax.grad(total, (0, 1), has_aux=True)(weights, log_std)
         return descend(jnp, state, layout.pack(jnp, *grads), rate, max_norm), told
 
-    state, (figures, errors) = jax.lax.scan(step, state, order)
+    state, (figures, errors) = jax.lax.scan(step, state, (order, sequences))
     return state, {name: values.mean() for name, values in figures.items()}, errors
 
 
@@ -125,16 +137,20 @@ def _total_loss(
     actions: Actions,
     losses: tuple[Loss, ...],
     rows: Columns,
+    sequences: Sequences | None,
     coefficients: Coefficients,
     weights: Weights,
     log_std: Array,
 ) -> tuple[Array, tuple[Columns, Array | None]]:
-    outputs = layout.network(jnp, weights, rows["observations"])
+    if sequences:
+        outputs = unroll(layout.network, weights, rows["observations"], sequences)
+    else:
+        outputs = layout.network(jnp, weights, rows["observations"])
     share, chosen = rows["weights"] / len(outputs), actions.distribution.from_rows(rows["actions"])
     total, figures, errors = jnp.zeros(()), {}, None
     for loss in losses:
         if loss.head == POLICY:
-            logits = outputs[:, : actions.outputs] if layout.network.inputs.has_images else outputs
+            logits = without_value(actions, outputs)
             predicted = actions.distribution.log_prob_and_entropy(
                 jnp, logits, _legal(rows), log_std, chosen
             )
