@@ -36,7 +36,13 @@ def assert_same(ours, theirs, **tolerance):
 
 @pytest.mark.parametrize(
     "world, options, stack",
-    [(NAME, NOISY, 3), ("platformer-3", {"time_limit": 20}, 1), ("dew-25", {"jobs": 9}, 1)],
+    [
+        (NAME, NOISY, 3),
+        ("platformer-3", {"time_limit": 20}, 1),
+        ("dew-25", {"jobs": 9}, 1),
+        ("pendulum", {"time_limit": 20, "repeat_action_probability": 0.3}, 2),
+        ("thermostat", {"time_limit": 20, "control": "set_point"}, 1),
+    ],
 )
 def test_a_compiled_rollout_equals_one_stepped_from_python(world, options, stack):
     rollouts = []

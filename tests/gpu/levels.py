@@ -6,14 +6,16 @@ import gymnasium
 import numpy as np
 
 from pocketrl.worlds import WORLDS
+from tests.worlds.actions import draw_actions
 
 FULL_SWEEP = bool(os.environ.get("POCKETRL_FULL_SWEEP"))  # as benchmarks/gpu.py asks
 PORTABLE = [name for name in WORLDS if not name.startswith("dew")]
 VIEWS = [(name, obs_type) for name in PORTABLE for obs_type in ("features", "grayscale")]
 if not FULL_SWEEP:
     VIEWS = [("corridor", "features"), ("battery", "features"), ("eyecopter", "grayscale")]
-# A card's sines and logarithms differ from a CPU's in the last bit. These games use them.
-INEXACT = ("cartpole", "soccer", "parking", "notifications")
+    VIEWS += [("pendulum", "features")]
+# A card's sines and logarithms differ from a CPU's in the last bit. These worlds use them.
+INEXACT = ("cartpole", "soccer", "parking", "notifications", "pendulum", "thermostat")
 COPIES, STEPS = 16, 300
 
 
@@ -33,7 +35,7 @@ def make(name, obs_type, **options):
 
 
 def actions_for(envs):
-    return np.random.default_rng(0).integers(envs.single_action_space.n, size=(STEPS, COPIES))
+    return draw_actions(envs.single_action_space, (STEPS, COPIES))
 
 
 def step(envs, actions):

@@ -67,7 +67,8 @@ def _on_cpu(function):
 
     def call(first, last, command, plans, copies, states, *rest):
         plans, copies, states, *rest = _plain((plans, copies, states, *rest))
-        copies = copies.view(pocketrl.worlds.loop.COPY)  # as the CPU's build is cached
+        width = rest[2].shape[1]
+        copies = copies.view(pocketrl.worlds.loop.copy_dtype(width))  # as the CPU's build is cached
         arguments = (
             first,
             last,

@@ -11,11 +11,15 @@ from pocketrl import PocketError
 from tests.gpu.levels import COPIES, actions_for, make, step
 
 
-@pytest.mark.parametrize("name, obs_type", [("corridor", "features"), ("corridor", "grayscale")])
+@pytest.mark.parametrize(
+    "name, obs_type",
+    [("corridor", "features"), ("corridor", "grayscale"), ("pendulum", "features")],
+)
 def test_results_that_stay_on_the_gpu_equal_the_cpus(name, obs_type):
     cpu, gpu = make(name, obs_type, device="cpu"), make(name, obs_type)
     for actions in actions_for(cpu)[:20]:
-        out = gpu.step_on_gpu(cuda.to_device(actions.astype(np.int32)))
+        narrow = actions.astype(np.int32) if actions.dtype.kind == "i" else actions
+        out = gpu.step_on_gpu(cuda.to_device(narrow))
         observations, rewards, *flags, _ = cpu.step(actions)
         np.testing.assert_equal(out.observations.copy_to_host(), observations)
         np.testing.assert_equal(out.rewards.copy_to_host(), rewards.astype(np.float32))
@@ -32,6 +36,13 @@ def test_a_wrong_action_on_the_gpu_is_refused_and_changes_nothing():
         envs.step_on_gpu(np.zeros(COPIES, int))
     np.testing.assert_equal(envs.snapshot(), before)
     envs.step_on_gpu(cuda.to_device(np.zeros(COPIES, int)))
+
+
+def test_a_continuous_action_on_the_gpu_must_be_finite():
+    envs, actions = make("pendulum", "features"), np.zeros((COPIES, 1))
+    actions[5] = np.nan
+    with pytest.raises(PocketError, match="copy 5 is not finite"):
+        envs.step_on_gpu(cuda.to_device(actions))
 
 
 def test_a_launcher_steps_memory_that_it_is_lent():

@@ -1,5 +1,6 @@
 """JAX's CPU as a card of 80 GB, whose worlds are stepped by the CPU's kernel."""
 
+import inspect
 from functools import partial
 
 import jax
@@ -11,7 +12,7 @@ from pocketrl.worlds.compiler import runner
 from pocketrl.worlds.vector import WorldVectorEnv
 
 STREAM = 0x5EA
-INPUTS = ("plans", "copies", "states", "levels", "actions", "backdrop")
+INPUTS = tuple(inspect.signature(loop.run).parameters)[3:-1]
 
 
 def install(replace=setattr, *, launcher=True):

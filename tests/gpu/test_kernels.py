@@ -37,12 +37,14 @@ def test_the_kernel_compiles_to_ptx_and_its_code_plays_as_the_cpu_does(name, obs
     assert_identical(cpu, lowered)
 
 
-def test_the_kernel_that_takes_actions_compiles_to_ptx():
-    from numba import int32, int64
+def test_the_kernels_that_take_actions_compile_to_ptx():
+    from numba import float32, float64, int32, int64
 
-    from pocketrl.worlds.gpu.batch import take_actions
+    from pocketrl.worlds.gpu.batch import take_actions, take_controls
 
     assert ".entry" in compile_ptx(take_actions.py_func, (int32[:], int64[:], int64, int64[:]))[0]
+    types = float64[:, :], float32[:, :], int64[:]
+    assert ".entry" in compile_ptx(take_controls.py_func, types)[0]
 
 
 @kernel

@@ -39,6 +39,27 @@ def test_ppo_solves_cartpole(tmp_path):
     assert run.stopped_by == "until"
 
 
+def test_ppo_swings_the_pendulum_up(tmp_path):
+    run = pocketrl.train("pendulum", until=-200, settings=GPU, out=tmp_path)
+    assert run.stopped_by == "until"
+
+
+def test_continuous_rollouts_and_populations_equal_those_of_the_cpu():
+    options, values = {"time_limit": 7, "mass": (0.5, 2)}, {"hidden": [], "envs": 16}
+    rollouts, returns = [], []
+    for device in ("cpu", "gpu"):
+        trainer = begun("pendulum", "ppo", options, **values, device=device)
+        set_linear(trainer, [0.5, -2, -3], 0.1)
+        rollouts.append(trainer.collect(Behaviour()))
+        rollouts[-1].log_probs[:] = 0
+        trainer = begun("pendulum", "es", options, **values, noise=1.0, device=device)
+        trainer.iterate(0.0)
+        returns.append(list(trainer.recent))
+    assert np.abs(rollouts[0].actions).max() > 1  # which the world clips
+    assert_same(*rollouts, atol=1e-3)
+    np.testing.assert_allclose(*returns, rtol=1e-4)
+
+
 def test_pixels_train_into_a_policy_that_numpy_runs(train, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     settings = {**GPU, "stack": 2, "envs": 32, "horizon": 8, "checks": 2, "report_episodes": 50}

@@ -26,7 +26,11 @@ def run_under(plugin, *arguments, simulated=False):
 
 def test_the_gpu_runner_conforms():
     files = "tests/worlds/test_conformance.py", "tests/gpu/runner_checks.py"
-    chosen = [] if FULL_SWEEP else ["-k", "corridor or runner_checks"]
+    chosen = (
+        []
+        if FULL_SWEEP
+        else ["-k", "corridor or runner_checks or (pendulum and (single or misuse))"]
+    )
     run_under("on_gpu", *files, *chosen, simulated=not has_card())
 
 

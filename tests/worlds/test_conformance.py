@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode
 
 from pocketrl import PocketError
 from pocketrl.worlds import WORLDS
+from tests.worlds.actions import draw_actions
 
 COPIES = 5
 STEPS = 120
@@ -37,9 +38,13 @@ def make(name, copies=COPIES, **options):
 
 def play(envs, steps=STEPS, seed=0):
     """Take random actions, legal or not, and return all that came back."""
-    actions = np.random.default_rng(seed).integers(envs.single_action_space.n, size=(steps, COPIES))
+    actions = draw_actions(envs.single_action_space, (steps, COPIES), seed)
     results = [envs.step(row)[:4] for row in actions]
     return [np.array(column) for column in zip(*results, strict=True)]
+
+
+def first_action(envs):
+    return np.zeros(envs.action_space.shape, int)
 
 
 def fresh_play(name, **options):
@@ -51,6 +56,7 @@ def fresh_play(name, **options):
 def test_gymnasium_checker_has_no_complaint(name):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", ".*symmetric and normalized")  # ours are in real units
         check_env(gymnasium.make(f"pocketrl/{name}-v0").unwrapped, skip_render_check=True)
 
 
@@ -74,11 +80,11 @@ def test_a_seed_decides_everything_even_after_other_episodes(name):
 def test_a_single_environment_equals_its_copy_in_a_batch(name):
     envs, env = make(name), gymnasium.make(f"pocketrl/{name}-v0")
     np.testing.assert_equal(envs.reset(seed=10)[0][2], env.reset(seed=12)[0])
-    for action in np.random.default_rng(0).integers(env.action_space.n, size=STEPS):
-        batch, single = envs.step(np.full(COPIES, action)), env.step(action)
+    for action in draw_actions(env.action_space, (STEPS,)):
+        batch, single = envs.step(np.array([action] * COPIES)), env.step(action)
         np.testing.assert_equal([part[2] for part in batch[:4]], list(single[:4]))
         if single[2] or single[3]:
-            np.testing.assert_equal(envs.step(np.zeros(COPIES, int))[0][2], env.reset()[0])
+            np.testing.assert_equal(envs.step(first_action(envs))[0][2], env.reset()[0])
 
 
 def test_a_snapshot_restores_into_another_environment(name):
@@ -100,7 +106,7 @@ def test_a_cut_off_is_not_an_ending(name):
 def test_both_auto_reset_modes_show_the_same_episodes(name):
     later = make(name, time_limit=3)
     at_once = make(name, time_limit=3, autoreset_mode=AutoresetMode.SAME_STEP)
-    actions = np.zeros(COPIES, int)
+    actions = first_action(later)
     for envs in (later, at_once):
         envs.reset(seed=0)
         play(envs, steps=2)
@@ -131,12 +137,15 @@ def test_a_forked_process_can_use_threads(name):
 def test_misuse_is_refused(name):
     envs = make(name)
     with pytest.raises(ResetNeeded):
-        envs.step(np.zeros(COPIES, int))
+        envs.step(first_action(envs))
     envs.reset(seed=0)
-    count = envs.single_action_space.n
-    for actions in ([count] * COPIES, [-1] * COPIES, [0] * (COPIES + 1), [0.5] * COPIES):
+    right = first_action(envs)
+    wrong = [right + np.nan, right + np.inf, right.astype(str), right[1:], right[..., None]]
+    if not world_of(name).is_continuous:
+        wrong += [right + envs.single_action_space.n, right - 1, right + 0.5]
+    for actions in wrong:
         with pytest.raises(PocketError, match=r"[Aa]ction"):
-            envs.step(np.array(actions))
+            envs.step(actions)
     with pytest.raises(PocketError, match="snapshot"):
         envs.restore(envs.snapshot()[:, :-1])
 

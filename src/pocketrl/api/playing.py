@@ -31,8 +31,9 @@ class Showing:
     ) -> None:
         factory = EnvFactory(world, options)
         factory = _drawn(factory)
-        self.keyboard = None if policy is not None else _keyboard(factory)
+        self.keyboard: Keyboard | None = None
         if policy is None:
+            self.keyboard, self._choices = _keyboard(factory)
             self.entrant = Entrant("keyboard", factory, factory.interface, lambda *_: self._pressed)
         else:
             self.entrant = resolve(policy, factory)
@@ -60,10 +61,10 @@ class Showing:
 
     def _pressed(self, env: BatchedEnv) -> np.ndarray:
         assert self.keyboard
-        return np.array([self.keyboard.action()])
+        return self._choices[[self.keyboard.action()]]
 
     def _episode(self, seed: int) -> Iterator[Moment]:
-        entrant, twin = self.entrant, self._twin
+        entrant, twin, actions = self.entrant, self._twin, self.entrant.interface.actions
         assert entrant.start
         env = BatchedEnv(self._envs, entrant.interface, entrant.stack)
         env.reset([seed])
@@ -78,7 +79,7 @@ class Showing:
             for _ in range(self._envs.batch.frameskip if twin else 1):
                 over = ended is not None
                 if twin:
-                    _, rewards, terminated, truncated, _ = twin.step(chosen)
+                    _, rewards, terminated, truncated, _ = twin.step(actions.unpack(chosen))
                     over = terminated[0] or truncated[0]
                 result = _result(ended) if over else "Stopped" * (env.steps >= cap)
                 moment = Moment(self._frame(), moment.score + rewards[0], moment.steps + 1, result)
@@ -126,11 +127,22 @@ def _filmed(moments: Iterator[Moment], clip: Clip) -> Iterator[Moment]:
         yield moment
 
 
-def _keyboard(factory: EnvFactory) -> Keyboard:
-    """Return a world's own keys, or else a digit for each action."""
+def _keyboard(factory: EnvFactory) -> tuple[Keyboard, np.ndarray]:
+    """Return a world's own keys or else a digit for each action, and the choice for each number
+    that the keyboard can give."""
     rules, actions = factory.rules, factory.interface.actions
-    if rules and rules.keys:
-        return Keyboard(rules.keys, actions.names, rules.taps)
-    if actions.kind != "discrete" or len(actions.names) > DIGITS:
+    keys: Mapping[tuple[str, ...], Any] = rules.keys if rules else {}
+    taps = bool(rules and rules.taps)
+    if keys and actions.kind == "continuous":
+        try:
+            choices = [actions.pack(np.atleast_1d(action), 0) for action in keys.values()]
+        except ValueError as error:
+            raise PocketError(f"The action of a key of {factory.name} {error}.") from error
+        labels = [" ".join(f"{x:g}" for x in np.atleast_1d(action)) for action in keys.values()]
+        numbered = {held: k for k, held in enumerate(keys)}
+        return Keyboard(numbered, labels, taps), np.array(choices)
+    if not keys and (actions.kind != "discrete" or len(actions.names) > DIGITS):
         raise PocketError(f"{factory.name} has no keys for its {actions}. Add: --policy random")
-    return Keyboard({(str(k),): k for k in range(len(actions.names))}, actions.names)
+    count = rules.action_count if rules else len(actions.names)
+    keys = keys or {(str(k),): k for k in range(count)}
+    return Keyboard(keys, actions.names, taps), np.arange(count)

@@ -18,6 +18,7 @@ from pocketrl.envs.copies_view import (
     outcome_of,
     push_frame,
     row_at,
+    set_action,
 )
 from pocketrl.envs.rollout import CUT, RUNNING, ActorMaker, Rollout, StartStates
 from pocketrl.policy.acting import Behaviour
@@ -64,7 +65,7 @@ class CompiledCollector:
             self._words,
             starts,
             np.array(memory, np.int64),
-            batch.copies,
+            batch.copies.view(np.uint64).reshape(env.count, -1),  # which begin with their keys
         )
 
     def collect(self, behaviour: Behaviour, key: int) -> bool:
@@ -119,7 +120,7 @@ def _roll(
     words: np.ndarray,
     starts: StartStates,
     memory: np.ndarray,
-    copies: np.ndarray,
+    keys: np.ndarray,
 ) -> int:
     """Take one `step`, whose actions are chosen, or the `WHOLE` rollout. Count the endings."""
     horizon, count = rollout.rewards.shape
@@ -133,7 +134,7 @@ def _roll(
         if step == WHOLE:
             call(actor, t * count + first, t * count + last, 0, thread)
         for i in range(first, last):
-            view.actions[i] = rollout.actions[t, i, 0]
+            set_action(view, i, rollout.actions[t, i])
         call(view.run, first, last, STEP, thread)
         if rollout.cells.size:
             call(view.run, first, last, CELLS, thread)
@@ -144,7 +145,7 @@ def _roll(
                 words[FAULT] = t + 1
                 return stopped
             if len(starts.pool):
-                _follow(view, rollout, starts, memory, copies, words[KEY], t, i)
+                _follow(view, rollout, starts, memory, keys, words[KEY], t, i)
             if rollout.outcomes[t, i] != RUNNING:
                 rollout.returns[t, i], returns[i] = returns[i], 0.0
                 stopped += 1
@@ -181,13 +182,13 @@ def _follow(
     rollout: Rollout,
     starts: StartStates,
     memory: np.ndarray,
-    copies: np.ndarray,
+    keys: np.ndarray,
     key: int,
     t: int,
     i: int,
 ) -> None:
     """Cut copy `i` off if it is out of time, and give it a new start if it has stopped."""
-    count, size, width = len(copies), rollout.observations.shape[2], view.masks.shape[1]
+    count, size, width = len(keys), rollout.observations.shape[2], view.masks.shape[1]
     now = t * count + i
     shown, legal = row_at(rollout.observations, now + count), row_at(rollout.masks, now + count)
     starts.left[i] -= 1
@@ -209,7 +210,7 @@ def _follow(
         address, length = memory[part, 0], memory[part, 1]
         copy_bytes(address + i * length, source, length)
         source += length
-    copies[i].rngs[EPISODES].key, view.actions[i] = bits_at(key, 2 * now + 1), True
+    keys[i, EPISODES], view.actions[i] = bits_at(key, 2 * now + 1), True
     call(view.run, i, i + 1, SHOW, 0)
     copy_bytes(shown, row_at(starts.observations, start), size)
     copy_bytes(legal, row_at(view.masks, i), width)

@@ -1,8 +1,7 @@
 """Plays whole episodes of a compiled world, with no Python between their steps."""
 
-from collections.abc import Callable
-
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from pocketrl.base.kernel import kernel
 from pocketrl.compiled.actor import CompiledActor
@@ -13,13 +12,22 @@ from pocketrl.envs.compiled_collector import block_size
 from pocketrl.envs.copies_view import (
     CopiesView,
     allows_any,
+    compiled_batch,
     is_finite,
     outcome_of,
     push_frame,
     row_at,
+    set_action,
 )
-from pocketrl.envs.players import WATCH_EVERY, Played, Watcher, one_decision_each
-from pocketrl.policy.acting import Decisions
+from pocketrl.envs.players import (
+    WATCH_EVERY,
+    HostPlayer,
+    Played,
+    Player,
+    Watcher,
+    one_decision_each,
+)
+from pocketrl.envs.rollout import ActorMaker
 from pocketrl.worlds.batch import Batch
 from pocketrl.worlds.contract import RUNNING, WON
 from pocketrl.worlds.loop import STEP
@@ -27,12 +35,18 @@ from pocketrl.worlds.loop import STEP
 STEPS_AT_ONCE = 2048  # after which Python can notice Ctrl-C
 
 
+def open_player(env: BatchedEnv, make_actor: ActorMaker, *, is_compiled: bool) -> Player:
+    """Return the fastest player for an actor: within the world's loop, where both are compiled."""
+    batch = compiled_batch(env)
+    if is_compiled and batch and env.mode == AutoresetMode.DISABLED:
+        return CompiledPlayer(env, batch, make_actor)
+    return HostPlayer(env, make_actor)
+
+
 class CompiledPlayer:
     """The copies must stand still once their episodes are over."""
 
-    def __init__(
-        self, env: BatchedEnv, batch: Batch, make_actor: Callable[[Decisions], CompiledActor]
-    ) -> None:
+    def __init__(self, env: BatchedEnv, batch: Batch, make_actor: ActorMaker) -> None:
         self._env, self._batch, self._played = env, batch, Played.start(env.count)
         view, stacks = CopiesView.of(batch), np.zeros((0, 0), np.uint8)
         self._observations = batch.observations
@@ -41,6 +55,7 @@ class CompiledPlayer:
             stacks = self._observations.reshape(env.count, -1).view(np.uint8)
         decisions = one_decision_each(env, self._observations, view.masks)
         actor = make_actor(decisions)
+        assert isinstance(actor, CompiledActor)
         self._block = block_size(env.count, batch.cores, actor.rows_at_once)
         self._block = 1 if actor.rows_at_once == 1 else self._block
         self._play = Routine(_play, actor.routine, view, decisions.actions, stacks, self._played)
@@ -87,7 +102,7 @@ def _play(
         for i in range(first, last):
             if not played.running[i]:
                 continue
-            view.actions[i] = actions[i, 0]
+            set_action(view, i, actions[i])
             call(view.run, i, i + 1, STEP, thread)
             outcome = outcome_of(view, i)
             played.returns[i] += view.rewards[i]

@@ -20,6 +20,8 @@ class CopiesView(NamedTuple):
 
     run: Routine  # a kernel gets its address
     actions: np.ndarray
+    controls: np.ndarray  # continuous actions; no columns where they are choices
+    centre_and_reach: np.ndarray  # of each part of one
     observations: np.ndarray
     masks: np.ndarray
     rewards: np.ndarray
@@ -42,6 +44,8 @@ class CopiesView(NamedTuple):
         return cls(
             batch.routine,
             batch.actions,
+            batch.controls,
+            np.array(batch.interface.actions.centre_and_reach),
             rows(out.observations, np.uint8),
             out.masks.view(np.uint8),
             out.rewards,
@@ -59,6 +63,15 @@ def compiled_batch(env: BatchedEnv) -> Batch | None:
     if isinstance(envs, WorldVectorEnv) and envs.batch.on_cpu and not envs.copy:
         return envs.batch
     return None
+
+
+@kernel
+def set_action(view: CopiesView, i: int, chosen: np.ndarray) -> None:
+    """Give copy `i` an actor's row, as `Actions.unpack` would. The world's loop clips it."""
+    if view.controls.shape[1] == 0:
+        view.actions[i] = chosen[0]
+    for k in range(view.controls.shape[1]):
+        view.controls[i, k] = view.centre_and_reach[0, k] + view.centre_and_reach[1, k] * chosen[k]
 
 
 @kernel

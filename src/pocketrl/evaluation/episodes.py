@@ -142,7 +142,7 @@ def _world_round(
     # These load Numba, which an outside environment does without.
     from pocketrl.compiled.actor import CompiledActor
     from pocketrl.compiled.program import can_compile
-    from pocketrl.envs.compiled_player import CompiledPlayer
+    from pocketrl.envs.compiled_player import open_player
 
     batch, policy = world.batch, entrant.policy
     if entrant.start is None:
@@ -150,9 +150,9 @@ def _world_round(
         lengths = np.ceil(batch.copies["frames"] / batch.frameskip)
         running = np.zeros(env.count, bool)
         played = Played(returns.copy(), lengths, running, info.get("is_success", running))
-    elif policy and batch.on_cpu and can_compile(policy.network):
+    elif policy and can_compile(policy.network):
         make_actor = partial(CompiledActor.of, policy, threads=batch.cores)
-        played = CompiledPlayer(env, batch, make_actor).play(cap)
+        played = open_player(env, make_actor, is_compiled=True).play(cap)
     else:
         played = play_steps(env, entrant.start(env, rng), cap)
     names = (metric.name for metric in batch.world.metrics)

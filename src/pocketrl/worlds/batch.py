@@ -71,16 +71,22 @@ class Batch:
         image = self._frame[:2] if obs_type == "grayscale" else self._frame
         self.interface = world.interface(image)
         self.observation_space = _observation_space(world, image)
+        actions = self.interface.actions
+        self._control_ranges = np.column_stack([actions.low, actions.high])
+        self._constant_ranges = np.array([each[1:3] for each in world.constants], float)
         self.action_space: Any = spaces.Discrete(world.action_count)
+        if world.is_continuous:
+            self.action_space = spaces.Box(*self._control_ranges.T.astype(np.float32))
 
         self.plans, self._backdrop = _stage(world, self._frame)
         timing = (self.frameskip, self.time_limit or 2**62, sticky, autoreset)
         self.plans[["frameskip", "time_limit", "sticky", "autoreset"]] = timing
-        self.copies = np.zeros(count, loop.COPY)
+        self.copies = np.zeros(count, loop.copy_dtype(len(actions.low)))
         self.states = tile(world.state, count)
         self._first_state = bytes_of(tile(world.state, 1))
         self.levels = tile(world.level, 1)
         self.actions = np.zeros(count, np.int64)
+        self.controls = np.zeros((count, len(actions.low)), np.float32)
         self.started = False
         self._finals = count if autoreset == loop.SAME_STEP else 0
         rules_of(world)  # refuses a function that is not a kernel
@@ -124,6 +130,9 @@ class Batch:
             self.states,
             self.levels,
             self.actions,
+            self.controls,
+            self._control_ranges,
+            self._constant_ranges.reshape(-1, 2),
             self._backdrop,
             tuple(self.out),
         )
@@ -161,12 +170,33 @@ class Batch:
         return dict(zip(("copies", "states"), bytes_of((self.copies, self.states)), strict=True))
 
     def require_actions(self, actions: Any) -> None:
-        """Refuse an array that does not hold one whole number for each copy."""
-        if actions.shape != (self.count,) or actions.dtype.kind not in "iu":
+        """Refuse an array that does not hold one action for each copy."""
+        if self.world.is_continuous:
+            if actions.shape != self.controls.shape or actions.dtype.kind not in "iuf":
+                raise PocketError(
+                    f"Expected actions of shape {self.controls.shape}, with a row of "
+                    f"({', '.join(self.interface.actions.names)}) for each copy, "
+                    f"not {actions.dtype} of shape {actions.shape}."
+                )
+        elif actions.shape != (self.count,) or actions.dtype.kind not in "iu":
             raise PocketError(
                 f"Expected whole-number actions of shape ({self.count},), "
                 f"not {actions.dtype} of shape {actions.shape}."
             )
+
+    def set_actions(self, actions: np.ndarray) -> None:
+        """Check each copy's action for the next step. The loop clips a continuous one."""
+        self.require_actions(actions)
+        if self.world.is_continuous:
+            if not (finite := np.isfinite(actions)).all():
+                worst = finite.all(axis=1).argmin()
+                raise PocketError(f"Action {actions[worst]} of copy {worst} is not finite.")
+            self.controls[:] = actions
+            return
+        self.actions[:], count = actions, self.world.action_count
+        unsigned = self.actions.view(np.uint64)  # a negative one turns huge, so one test does
+        if unsigned[worst := unsigned.argmax()] >= count:
+            raise PocketError(f"Action {actions[worst]} of copy {worst} is not in 0..{count - 1}.")
 
     def reset(self, seeds: Sequence[int | None] | np.ndarray | None, chosen: Any = True) -> None:
         """Start new episodes in the `chosen` copies. One with no seed carries on its stream."""

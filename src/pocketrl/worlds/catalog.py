@@ -3,7 +3,7 @@
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -11,10 +11,11 @@ import gymnasium
 
 from pocketrl.base.checks import count
 from pocketrl.base.errors import unknown
-from pocketrl.worlds import arcade, classic, dew, phone
+from pocketrl.worlds import arcade, classic, control, dew, phone
+from pocketrl.worlds.constants import with_ranges
 from pocketrl.worlds.contract import World
 
-WORLDS = {**dew.WORLDS, **arcade.WORLDS, **phone.WORLDS, **classic.WORLDS}
+WORLDS = {**dew.WORLDS, **arcade.WORLDS, **control.WORLDS, **phone.WORLDS, **classic.WORLDS}
 # For each ending of a file that describes a world: its id, and the option that takes the path.
 WORLD_FILES = dict.fromkeys(dew.SUFFIXES, ("pocketrl/dew-v0", "scenario"))
 FILE_ADVICE = dew.ADVICE
@@ -46,9 +47,12 @@ class Maker:
         if steps := options.pop("max_episode_steps", None):  # Gymnasium's name, in steps
             frameskip = count("frameskip", options.get("frameskip", 1))
             options["time_limit"] = count("max_episode_steps", steps) * frameskip
-        for name in options.keys() - {*own, *shared, "num_envs"}:
-            raise unknown("option", name, own + shared)
         world = make(**self.arguments, **{key: options.pop(key) for key in own if key in options})
+        constants = [constant.name for constant in world.constants]
+        for name in options.keys() - {*constants, *shared, "num_envs"}:
+            raise unknown("option", name, own + constants + shared)
+        if ranges := {name: options.pop(name) for name in constants if name in options}:
+            world = replace(world, constants=with_ranges(world.constants, ranges))
         return partial(runner, world, **options)
 
 

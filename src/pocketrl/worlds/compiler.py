@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 from numba.core.dispatcher import Dispatcher
@@ -12,9 +12,11 @@ from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from pocketrl.base.errors import PocketError
 from pocketrl.base.kernel import is_kernel, kernel
+from pocketrl.compiled.cache import instantiate
 from pocketrl.compiled.fingerprint import fingerprint
 from pocketrl.compiled.routine import Routine
 from pocketrl.worlds import loop
+from pocketrl.worlds.chance import uniform
 from pocketrl.worlds.contract import World
 from pocketrl.worlds.mistakes import explain
 
@@ -28,6 +30,19 @@ _RULES = {
     "choose": ("state", "level", "baseline", "rng"),
     "cell": ("state", "level"),
 }
+_CONTINUOUS_RULES = {**_RULES, "choose": (*_RULES["choose"], "out")}
+
+# `_draw_constant` is a template. These stand for its field, its row, and the draws before it.
+_field, _row = "", 0
+_earlier: Any = None
+
+
+class Rules(NamedTuple):
+    """All of a world that decides its compiled code."""
+
+    functions: tuple[Callable[..., Any], ...]
+    is_continuous: bool
+    constants: tuple[str, ...]
 
 
 @kernel
@@ -41,11 +56,20 @@ def _no_baseline(state: Any, level: Any, baseline: int, rng: Any) -> int:
 
 
 @kernel
+def _no_controller(state: Any, level: Any, baseline: int, rng: Any, out: Any) -> None:
+    pass
+
+
+@kernel
 def _no_cell(state: Any, level: Any) -> int:
     return 0
 
 
-_STAND_INS = {"choose": _no_baseline, "cell": _no_cell}
+@kernel
+def _draw_constant(state: Any, ranges: Any, rng: Any) -> None:
+    """A fixed constant takes a draw too, so that fixing it changes nothing else of an episode."""
+    _earlier(state, ranges, rng)
+    state[_field] = uniform(rng, ranges[_row, 0], ranges[_row, 1])
 
 
 def runner(world: World, entry: str, arguments: tuple[object, ...], *, pixels: bool) -> Routine:
@@ -54,17 +78,20 @@ def runner(world: World, entry: str, arguments: tuple[object, ...], *, pixels: b
         return Routine(bind(rules_of(world), pixels)[entry], *arguments)
 
 
-def rules_of(world: World) -> tuple[Callable[..., Any], ...]:
+def rules_of(world: World) -> Rules:
     """Return a world's functions as `bind` takes them, refusing any that cannot be compiled."""
     functions: list[Any] = []
-    for name, parameters in _RULES.items():
-        function = getattr(world, name) or _STAND_INS.get(name, _nothing)
+    no_choice = _no_controller if world.is_continuous else _no_baseline
+    stand_ins = {"choose": no_choice, "cell": _no_cell}
+    for name, parameters in (_CONTINUOUS_RULES if world.is_continuous else _RULES).items():
+        function = getattr(world, name) or stand_ins.get(name, _nothing)
         if not is_kernel(function):
             raise PocketError(f"The {name} function of world {world.name!r} needs @kernel.")
         if function.__code__.co_argcount != len(parameters):
             raise PocketError(f"World {world.name!r} needs {name}({', '.join(parameters)}).")
         functions.append(function)
-    return tuple(functions)
+    constants = tuple(constant.name for constant in world.constants)
+    return Rules(tuple(functions), world.is_continuous, constants)
 
 
 def specialise(function: Dispatcher, arguments: tuple[object, ...]) -> Callable[..., Any]:
@@ -86,17 +113,20 @@ def explaining() -> Iterator[None]:
 
 
 @functools.cache
-def bind(functions: tuple[Callable[..., Any], ...], pixels: bool) -> dict[str, Any]:
+def bind(world: Rules, pixels: bool) -> dict[str, Any]:
     """Return a copy of `loop`'s namespace in which `rules` holds a world's functions."""
     rules = ModuleType("rules")
-    namespace = {**vars(loop), "rules": rules}
+    namespace = {**vars(loop), "rules": rules, "CONTINUOUS": world.is_continuous}
     for name, value in vars(loop).items():
         if isinstance(value, FunctionType) and value.__module__ == loop.__name__:
             namespace[name] = kernel(FunctionType(value.__code__, namespace))
     show = namespace["show_pixels" if pixels else "show_features"]
-    vars(rules).update(zip(_RULES, functions, strict=True), show=show)
+    draw: Any = _nothing
+    for row, field in enumerate(world.constants):
+        draw = instantiate(_draw_constant, _field=field, _row=row, _earlier=draw)
+    vars(rules).update(zip(_RULES, world.functions, strict=True), show=show, draw_constants=draw)
     # Compiled functions are linked by name, so each binding needs names of its own.
-    suffix = fingerprint(*functions, show)
+    suffix = fingerprint(*world.functions, show, draw)
     for value in namespace.values():
         if isinstance(value, FunctionType) and value.__globals__ is namespace:
             value.__qualname__ += f"_{suffix}"

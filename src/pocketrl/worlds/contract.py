@@ -14,17 +14,23 @@ their arguments. `state` is one copy's state, `level` is read-only data that all
     cell(state, level)                          optional: a whole number that like states share
 
 `legal` runs straight after `observe`. Neither they nor `draw` may change what happens next.
+
+Where `actions` are `Field`s, an action is continuous: `step` gets a float32 array of its parts,
+each within its range, and `choose(state, level, baseline, rng, out)` fills one.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pocketrl.base.arrays import Record
-from pocketrl.policy import Actions, Field, Inputs, Interface, Policy
+from pocketrl.policy import Actions, Field, Inputs, Interface, PocketError, Policy
 from pocketrl.policy.layers import Layer
+from pocketrl.worlds.actions import describe_actions
+from pocketrl.worlds.constants import Constant, check_constants
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,7 +75,10 @@ class World:
     state: Any
     level: Any = None
     fields: tuple[Field, ...]
-    actions: tuple[str, ...] = ()  # names; action 0 is what a sticky first frame repeats
+    # Names to choose from, or the parts of a continuous action, each with `low` and `high`.
+    # A sticky first frame repeats action 0, or the middle of each range.
+    actions: tuple[str, ...] | tuple[Field, ...] = ()
+    constants: tuple[Constant, ...] = ()  # fields of the state that are drawn before each `reset`
     rows: int = 0  # instead of `actions`: observe this many rows of `fields`, and choose a row
     selects_fields: bool = False  # whether the option `fields` names the ones to observe
     reset: Callable[..., None]
@@ -78,7 +87,7 @@ class World:
     legal: Callable[..., None] | None = None
     draw: Callable[..., None] | None = None
     measure: Callable[..., None] | None = None
-    choose: Callable[..., int] | None = None
+    choose: Callable[..., int | None] | None = None
     cell: Callable[..., int] | None = None  # a search keeps one state for each cell
     time_limit: int | None = None  # frames, after which the runner cuts the episode off
     winnable: bool = False  # whether `info["is_success"]` is reported
@@ -89,7 +98,7 @@ class World:
     scenery: np.ndarray | None = None  # an `art.picture` of what never moves, painted only once
     fps: int = 30
     # Held keys -> action. Without an entry for no keys at all, `pocketrl play` waits for a key.
-    keys: Mapping[tuple[str, ...], int] = field(default_factory=dict)
+    keys: Mapping[tuple[str, ...], int | tuple[float, ...]] = field(default_factory=dict)
     taps: bool = False  # whether a key acts once for each press, and not for as long as it is held
     # Plain Python, given one copy's (state, level): named tables that describe a finished episode.
     trace: Callable[[Record, Record], dict[str, Table]] | None = None
@@ -103,9 +112,26 @@ class World:
     # train, or None for the usual ones.
     network: Callable[..., tuple[Layer, ...] | None] | None = None
 
+    def __post_init__(self) -> None:
+        if self.is_continuous and (self.legal or self.rows):
+            raise PocketError(
+                f"World {self.name!r} has continuous actions, which cannot be masked or be rows. "
+                "Leave out `legal` and `rows`, and let `step` override an action that it forbids."
+            )
+        check_constants(self.name, self.constants, self.state)
+
+    @cached_property
+    def _actions(self) -> Actions:
+        return describe_actions(self.name, self.actions, self.rows)
+
+    @property
+    def is_continuous(self) -> bool:
+        return self._actions.kind == "continuous"
+
     @property
     def action_count(self) -> int:
-        return self.rows or len(self.actions)
+        """How many actions there are to choose from, or how many numbers make a continuous one."""
+        return self.rows or self._actions.outputs
 
     @property
     def portable(self) -> bool:
@@ -118,5 +144,4 @@ class World:
             inputs = Inputs((Field("pixels", image, 0, 255),), "image")
         else:
             inputs = Inputs(self.fields, "set" if self.rows else "vector")
-        actions = Actions("set") if self.rows else Actions(names=self.actions)
-        return Interface(inputs, actions, self.name, self.version)
+        return Interface(inputs, self._actions, self.name, self.version)

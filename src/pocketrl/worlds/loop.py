@@ -1,7 +1,7 @@
 """What the runner does to each copy: resets, time limits, frame skip and sticky actions.
 
 These functions are a template. `compiler.bind` copies them for each world, with `rules` standing
-for that world's functions.
+for that world's functions. Numba drops the branches that `CONTINUOUS` rules out before typing them.
 """
 
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from pocketrl.worlds.raster import Canvas, sprite
 from pocketrl.worlds.rows import row
 
 rules: Any = None
+CONTINUOUS = False
 
 # Commands. A command of 0 or more plays that baseline to the end of the episode.
 STEP, RESET, SHOW, CELLS = -1, -2, -3, -4
@@ -36,6 +37,11 @@ PLAN = np.dtype(
     ]
 )
 COPY = np.dtype([("rngs", GENERATOR, (4,)), ("frames", "i8"), ("action", "i4"), ("over", "i4")])
+
+
+def copy_dtype(width: int) -> np.dtype:
+    """Return `COPY`, with room to hold a continuous action of `width` numbers."""
+    return np.dtype([*COPY.descr, ("held", "f4", (width,))], align=True) if width else COPY
 
 
 class Outputs(NamedTuple):
@@ -65,6 +71,16 @@ def show_pixels(
     rules.draw(state, level, canvas)
 
 
+def hold(copy: Record, controls: np.ndarray, i: int, ranges: np.ndarray) -> None:
+    for k in range(len(copy.held)):
+        copy.held[k] = min(max(controls[i, k], ranges[k, 0]), ranges[k, 1])
+
+
+def hold_middle(copy: Record, ranges: np.ndarray) -> None:
+    for k in range(len(copy.held)):
+        copy.held[k] = (ranges[k, 0] + ranges[k, 1]) / 2
+
+
 def run(
     first: int,
     last: int,
@@ -74,14 +90,20 @@ def run(
     states: Any,
     levels: Any,
     actions: np.ndarray,
+    controls: np.ndarray,
+    control_ranges: np.ndarray,
+    constant_ranges: np.ndarray,
     backdrop: np.ndarray,
     buffers: tuple[np.ndarray, ...],
 ) -> int:
     """Carry out a command on a range of copies, and return how many episodes ended.
 
     For RESET, `actions` says which copies are meant, and for SHOW, which get fresh generators.
-    CELLS leaves its answers there. This is one long function because Numba optimises a world's
-    code anew inside every function that calls it, however indirectly.
+    CELLS leaves its answers there. Continuous actions are the rows of `controls`. Ranges are rows
+    of a low and a high.
+
+    This is one long function because Numba optimises a world's code anew inside every function
+    that calls it, however indirectly.
     """
     plan, level, out = plans[0], row(levels, 0), Outputs(*buffers)
     ended = 0
@@ -95,11 +117,20 @@ def run(
         if command == STEP and copy.over:
             restart = plan.autoreset != DISABLED
         while command >= STEP and not copy.over and held < plan.frameskip:
-            if command != STEP and held == 0:
-                action = rules.choose(state, level, command, copy.rngs[BASELINE])
-            if plan.sticky == 0.0 or random(copy.rngs[STICKY]) >= plan.sticky:
-                copy.action = action
-            reward, outcome = rules.step(state, level, np.int64(copy.action), copy.rngs[WORLD])
+            chooses = command != STEP and held == 0
+            obeys = plan.sticky == 0.0 or random(copy.rngs[STICKY]) >= plan.sticky
+            if CONTINUOUS:
+                if chooses:
+                    rules.choose(state, level, command, copy.rngs[BASELINE], controls[i])
+                if obeys:
+                    hold(copy, controls, i, control_ranges)
+                reward, outcome = rules.step(state, level, copy.held, copy.rngs[WORLD])
+            else:
+                if chooses:
+                    action = rules.choose(state, level, command, copy.rngs[BASELINE])
+                if obeys:
+                    copy.action = action
+                reward, outcome = rules.step(state, level, np.int64(copy.action), copy.rngs[WORLD])
             total += reward
             copy.frames += 1
             if outcome == RUNNING and copy.frames >= plan.time_limit:
@@ -121,6 +152,9 @@ def run(
                 copy.rngs[stream].key = bits(copy.rngs[EPISODES])
         if restart:
             copy.frames = copy.action = copy.over = 0
+            if CONTINUOUS:
+                hold_middle(copy, control_ranges)
+            rules.draw_constants(state, constant_ranges, copy.rngs[WORLD])
             rules.reset(state, level, copy.rngs[WORLD])
         rules.show(plan, state, level, backdrop, out.observations[i])
         rules.legal(state, level, out.masks[i])

@@ -1,5 +1,6 @@
 """One copy of a world as a Gymnasium `Env`, for tools such as Stable-Baselines3."""
 
+import math
 import operator
 from typing import Any
 
@@ -23,7 +24,7 @@ class WorldEnv(gymnasium.Env):
         self.metadata = render_metadata(world, render_mode)
         self.observation_space = self.batch.observation_space
         self.action_space = self.batch.action_space
-        self._actions = world.action_count
+        self._actions, self._is_continuous = world.action_count, world.is_continuous
         self._over = False
 
     def reset(
@@ -35,16 +36,13 @@ class WorldEnv(gymnasium.Env):
         return self._seen()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        try:
-            index = operator.index(action)
-        except TypeError:
-            index = -1
-        if not 0 <= index < self._actions:
-            raise PocketError(f"Action {action!r} is not a whole number in 0..{self._actions - 1}.")
+        batch, out = self.batch, self.batch.out
+        if self._is_continuous:
+            batch.controls[0] = self._numbers(action)
+        else:
+            batch.actions[0] = self._index(action)
         if self._over:
             raise ResetNeeded("The episode has ended. Call reset() before the next step.")
-        batch, out = self.batch, self.batch.out
-        batch.actions[0] = index
         self._over = bool(batch.run(loop.STEP))
         observation, info = self._seen()
         if not self._over:
@@ -72,6 +70,24 @@ class WorldEnv(gymnasium.Env):
 
     def render(self) -> Any:
         return self.batch.frame(0) if self.render_mode else None
+
+    def _index(self, action: Any) -> int:
+        try:
+            index = operator.index(action)
+        except TypeError:
+            index = -1
+        if not 0 <= index < self._actions:
+            raise PocketError(f"Action {action!r} is not a whole number in 0..{self._actions - 1}.")
+        return index
+
+    def _numbers(self, action: Any) -> np.ndarray:
+        """An action of one part may also be a bare number."""
+        numbers = np.array(action, ndmin=1, copy=None)
+        fits = numbers.shape == (self._actions,) and numbers.dtype.kind in "iuf"
+        if not (fits and all(map(math.isfinite, numbers.tolist()))):
+            names = ", ".join(self.interface.actions.names)
+            raise PocketError(f"Action {action!r} is not a finite number for each of: {names}.")
+        return numbers
 
     def _seen(self) -> tuple[np.ndarray, dict[str, Any]]:
         info = {"action_mask": self.batch.out.masks[0].copy()} if self.world.legal else {}

@@ -83,13 +83,7 @@ class WorldVectorEnv(VectorEnv):
         return self.batch.observations, self._masks(self.batch.out.masks, self._everyone)
 
     def step(self, actions: Any) -> Step:
-        actions = np.asarray(actions)
-        self.batch.require_actions(actions)
-        mine, count = self.batch.actions, self.world.action_count
-        mine[:] = actions
-        unsigned = mine.view(np.uint64)  # a negative action turns huge, so one test does for both
-        if unsigned[worst := unsigned.argmax()] >= count:
-            raise PocketError(f"Action {actions[worst]} of copy {worst} is not in 0..{count - 1}.")
+        self.batch.set_actions(np.asarray(actions))
         return self._command(loop.STEP)
 
     def step_on_gpu(self, actions: Any) -> loop.Outputs:

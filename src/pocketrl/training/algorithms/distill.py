@@ -30,6 +30,11 @@ def start(teacher: Policy) -> Loss:
         )
     if teacher.memory:
         raise PocketError("The teacher has a memory, which its pupil would lack. Use --algo ppo.")
+    if not teacher.interface.actions.is_one_choice:
+        raise PocketError(
+            f"Distillation teaches one choice, not {teacher.interface.actions}. To learn from "
+            "pixels, use --algo ppo --option obs_type=grayscale."
+        )
     return LOSS
 
 

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from pocketrl.base.arrays import aligned_zeros
-from pocketrl.envs.compiled_player import CompiledPlayer
-from pocketrl.envs.players import HostPlayer, Player
+from pocketrl.envs.compiled_player import open_player
+from pocketrl.envs.players import Player
 from pocketrl.evaluation.episodes import step_cap
 from pocketrl.policy import Policy
 from pocketrl.policy.flat import FlatLayout
@@ -60,10 +60,9 @@ class EvolutionTrainer(Trainer):
             from pocketrl.training.engines.gpu.player import DevicePlayer
 
             return DevicePlayer(self.env, self.layout, self._members, self.scaling)
-        if self.batch and isinstance(self.engine, CompiledEngine):
-            make_actor = partial(self.engine.population, self.layout, self._members)
-            return CompiledPlayer(self.env, self.batch, make_actor)
-        return HostPlayer(self.env, partial(self.engine.population, self.layout, self._members))
+        make_actor = partial(self.engine.population, self.layout, self._members)
+        is_compiled = isinstance(self.engine, CompiledEngine)
+        return open_player(self.env, make_actor, is_compiled=is_compiled)
 
     def policy(self) -> Policy:
         weights = self.layout.unpack(self.state.flat, self.scaling.weights)

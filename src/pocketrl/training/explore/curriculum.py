@@ -34,6 +34,11 @@ class Curriculum:
                 f"The search needs snapshots, which {factory.name} does not have. Write it as a "
                 "pocketrl world, or use --set bonus=0.1, which works on any environment."
             )
+        if settings.search and env.interface.actions.distribution.log_stds:
+            raise PocketError(
+                f"The search tries actions from a list, but those of {factory.name} are "
+                "continuous. Use --set bonus=0.1 instead."
+            )
         self.factory, self.env, self.settings, self.rng = factory, env, settings, rng
         self.bonus = CountBonus(settings.bonus, env.stack) if settings.bonus else None
         self.starts: BackwardStarts | None = None

@@ -1,5 +1,6 @@
 """The batch runner, with its copies on a card."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +25,17 @@ def take_actions(given: Any, actions: Any, count: int, wrong: Any) -> None:
         actions[i] = given[i]
         if not 0 <= given[i] < count:
             wrong[0] = i + 1
+
+
+@cuda.jit
+def take_controls(given: Any, controls: Any, wrong: Any) -> None:
+    """Copy continuous actions of any type, and note one that is not finite."""
+    i = cuda.grid(1)
+    if i < len(controls):
+        for k in range(controls.shape[1]):
+            controls[i, k] = given[i, k]
+            if not abs(controls[i, k]) < math.inf:
+                wrong[0] = i + 1
 
 
 class GpuBatch(Batch):
@@ -72,6 +84,8 @@ class GpuBatch(Batch):
     def _run(self, command: int) -> int:
         self._send()
         self._launch.arrays["actions"].copy_to_device(self.actions)
+        if self.controls.size:
+            self._launch.arrays["controls"].copy_to_device(self.controls)
         self._launch(command)
         if command == loop.CELLS:
             self._download({"actions": self.actions})
@@ -90,10 +104,14 @@ class GpuBatch(Batch):
             raise PocketError(f"Expected actions on the GPU, not a {type(actions).__name__}.")
         given, launch, count = cuda.as_cuda_array(actions), self._launch, self.world.action_count
         self.require_actions(given)
-        take_actions[launch.grid](given, launch.arrays["actions"], count, self._wrong)
+        if self.world.is_continuous:
+            take_controls[launch.grid](given, launch.arrays["controls"], self._wrong)
+        else:
+            take_actions[launch.grid](given, launch.arrays["actions"], count, self._wrong)
         if copy := int(self._wrong.copy_to_host()[0]):
             del self._wrong
-            raise PocketError(f"The action of copy {copy - 1} is not in 0..{count - 1}.")
+            wanted = "finite" if self.world.is_continuous else f"in 0..{count - 1}"
+            raise PocketError(f"The action of copy {copy - 1} is not {wanted}.")
         self._send()
         launch()
         cuda.synchronize()  # whoever reads the results does so on a stream of their own

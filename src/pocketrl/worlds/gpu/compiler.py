@@ -16,7 +16,7 @@ from numba.core.errors import NumbaError
 from pocketrl.base.errors import PocketError
 from pocketrl.base.kernel import is_kernel
 from pocketrl.compiled.fingerprint import fingerprint
-from pocketrl.worlds.compiler import bind, rules_of
+from pocketrl.worlds.compiler import Rules, bind, rules_of
 from pocketrl.worlds.contract import World
 from pocketrl.worlds.mistakes import explain
 from pocketrl.worlds.rows import row
@@ -31,6 +31,9 @@ def run_copies(  # type: ignore[no-untyped-def]
     states,
     levels,
     actions,
+    controls,
+    control_ranges,
+    constant_ranges,
     backdrop,
     observations,
     masks,
@@ -45,7 +48,8 @@ def run_copies(  # type: ignore[no-untyped-def]
     i = cuda.grid(1)
     if i < len(copies):
         buffers = (observations, masks, rewards, flags, metrics, final_observations, final_masks)
-        run(i, i + 1, command, plans, copies, states, levels, actions, backdrop, buffers)
+        given = (actions, controls, control_ranges, constant_ranges)
+        run(i, i + 1, command, plans, copies, states, levels, *given, backdrop, buffers)
         short_rewards[i] = rewards[i]
 
 
@@ -53,8 +57,8 @@ ARRAYS = tuple(inspect.signature(run_copies).parameters)[1:]
 
 
 @functools.cache
-def _bound(functions: tuple[Callable[..., Any], ...], pixels: bool) -> FunctionType:
-    template = bind(functions, pixels)["run"]
+def _bound(rules: Rules, pixels: bool) -> FunctionType:
+    template = bind(rules, pixels)["run"]
     function = FunctionType(run_copies.__code__, {**globals(), "run": for_device(template)})
     function.__qualname__ += f"_{fingerprint(template, run_copies)}"  # which names its cache file
     return function

@@ -1,4 +1,4 @@
-"""A day in the life of a phone, in half-hour slots (Pavesi, 2021)."""
+"""Days in the life of a phone (Pavesi, 2021) and of a home, in half-hour slots."""
 
 from pocketrl.worlds.entry import Entry
 
@@ -7,4 +7,5 @@ WORLDS = {
     "notifications": Entry(
         "pocketrl.worlds.phone.notifications:make", "Send notifications when they will be read"
     ),
+    "thermostat": Entry("pocketrl.worlds.phone.thermostat:make", "Keep a home warm at least cost"),
 }

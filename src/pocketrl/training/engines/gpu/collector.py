@@ -100,14 +100,15 @@ class DeviceCollector:
             live, starts = carry
             outputs = outputs_of(jnp, layout, flat, scaling, live.observations)
             logits = outputs[:, : self.copies.env.action_count]
-            noise = jax.random.gumbel(keys[0], logits.shape)
+            draw = jax.random.normal if actions.distribution.log_stds else jax.random.gumbel
+            noise = draw(keys[0], logits.shape)
             uniform = jax.random.uniform(keys[1], (len(logits),))
             chosen, log_probs = decide(
                 jnp, actions, logits, live.masks, flat[layout.log_std], behaviour, noise, uniform
             )
             step = {"observations": live.observations, "masks": live.masks, "actions": chosen}
             step.update(log_probs=log_probs, values=outputs[:, -1])
-            live, moved = self.copies.step(live, chosen[:, 0].astype(np.int32))
+            live, moved = self.copies.step(live, chosen)
             if self._cells:
                 live, step["cells"] = self.copies.cells(live)
             step["returns"] = live.returns

@@ -50,7 +50,8 @@ class DeviceCopies:
         shown = {name: getattr(batch.out, name) for name in SHOWN}
         shown["short_rewards"] = np.zeros(env.count, np.float32)
         self._shown = {name: array for name, array in shown.items() if array.size}
-        self._launch = env.envs.launcher([*MEMORY, "actions", *self._shown])
+        given = ["actions", *["controls"] * batch.world.is_continuous]
+        self._launch = env.envs.launcher([*MEMORY, *given, *self._shown])
 
     def send(self) -> Live:
         """Return what the host has set up, on the GPU."""
@@ -75,9 +76,11 @@ class DeviceCopies:
             )
 
     def step(self, live: Live, actions: Array) -> tuple[Live, Moved]:
-        """Step every copy, as part of a compiled JAX function. `returns` is not reset."""
-        wide = jnp.stack([actions, 0 * actions], axis=1, dtype=np.int32)  # each row is one int64
-        live, out = self._queue(self._launch, live, wide)
+        """Step every copy with an actor's [N, width] rows, as part of a compiled JAX function.
+
+        `returns` is not reset.
+        """
+        live, out = self._queue(self._launch, live, actions)
         terminated, cut, stopped, won = out["flags"]
         shape = (self.env.count, *self.batch.observation_space.shape)
         seen = frames = out["observations"].reshape(shape)
@@ -98,14 +101,22 @@ class DeviceCopies:
 
     def cells(self, live: Live) -> tuple[Live, Array]:
         """Return the world's cells, each as the two halves of an int64."""
-        live, out = self._queue(self._launch.cells, live, jnp.zeros((self.env.count, 2), np.int32))
+        live, out = self._queue(self._launch.cells, live, jnp.zeros((self.env.count, 1)))
         return live, out["actions"]
+
+    def _given(self, rows: Array) -> dict[str, Array]:
+        """Return an actor's rows as the kernel takes them. Two int32 stand for each int64."""
+        wide = jnp.zeros((len(rows), 2), np.int32)
+        if not self.batch.world.is_continuous:
+            return {"actions": wide.at[:, 0].set(rows[:, 0].astype(np.int32))}
+        centre, reach = self.env.interface.actions.centre_and_reach
+        return {"actions": wide, "controls": (centre + reach * rows).astype(np.float32)}
 
     def _queue(
         self, launch: Callable[..., None], live: Live, actions: Array
     ) -> tuple[Live, dict[str, Array]]:
         """Queue the world's kernel on JAX's own stream and buffers, with no wait and no copy."""
-        changed = {"copies": live.copies, "states": live.states, "actions": actions}
+        changed = {"copies": live.copies, "states": live.states, **self._given(actions)}
         results = {**changed, **self._shown}
         names = list(results)
 

@@ -46,7 +46,8 @@ class DevicePlayer:
             live, running = carry
             outputs = outputs_of(jnp, self._layout, members, scaling, live.observations)
             legal = live.masks != 0 if live.masks.size else None
-            live, moved = self._copies.step(live, distribution.mode(jnp, outputs, legal))
+            chosen = distribution.mode(jnp, outputs, legal)
+            live, moved = self._copies.step(live, chosen.reshape(len(chosen), -1))
             told = running, moved.outcomes == WON, moved.sound | ~running
             return (live, running & (moved.outcomes == RUNNING)), told
 
