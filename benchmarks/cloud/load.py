@@ -33,7 +33,7 @@ KINDS = {
 def transitions(interface, size, rng):
     """Return the columns of an upload as JSON. Steps stay in place or go to a neighbour."""
     low, high = np.array([field.bounds for field in interface.inputs.fields]).T
-    records = np.zeros(size, transition_dtype(interface))
+    records = np.zeros(size, transition_dtype(interface, 1))
     states = rng.uniform(low, high, (size, len(low)))
     records["state"] = np.where(
         [f.categories for f in interface.inputs.fields], np.rint(states), states

@@ -6,19 +6,20 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from pocketrl.base.checks import count, number
-from pocketrl.device import Agent, Sensor
-from pocketrl.device.matching import match_actions, names_nothing, spans
+from pocketrl.device import Agent, Sensor, clock
 from pocketrl.device.sensor import ClockSensor
-from pocketrl.envs.batched import BatchedEnv
-from pocketrl.envs.factory import EnvFactory, WorldLike
-from pocketrl.envs.usage import Borrowed
-from pocketrl.policy import Interface, PocketError
+from pocketrl.learning.layout import KINDS, MISSING, Layout, names_nothing, spans
+from pocketrl.policy import Field, Interface, PocketError
+
+if TYPE_CHECKING:
+    import gymnasium
+
+    from pocketrl.envs.factory import WorldLike
 
 DAY = 86_400
 DAYS = 30
@@ -43,7 +44,7 @@ class Life(NamedTuple):
 
 def simulate(
     agent: Agent,
-    world: WorldLike | gymnasium.Env,
+    world: "WorldLike | gymnasium.Env",
     *,
     days: float | None = None,
     episodes: int | None = None,
@@ -59,6 +60,17 @@ def simulate(
     The agent's reward functions are used if it has any, and the world's rewards if not. With
     `learn=False` it only takes its best actions, and its store is left as it was.
     """
+    try:
+        import gymnasium
+
+        from pocketrl.envs.batched import BatchedEnv
+        from pocketrl.envs.factory import EnvFactory
+        from pocketrl.envs.usage import Borrowed
+    except ModuleNotFoundError as error:
+        raise PocketError(
+            "Simulating needs the full pocketrl package, and this is pocketrl-device, which has no "
+            "worlds. Simulate on a computer, and give the device agent.policy() as a file."
+        ) from error
     limit = math.inf if episodes is None else count("episodes", episodes, 10**9)
     span = (
         math.inf if days is None and episodes else number("days", DAYS if days is None else days, 0)
@@ -71,11 +83,8 @@ def simulate(
         factory = EnvFactory(world, options)
     factory.usage.single = isinstance(world, gymnasium.Env)
     interface = factory.interface.as_version_1()  # an agent's sensors do their own encoding
-    if interface.inputs.kind != "vector" or interface.actions.kind != "discrete":
-        raise PocketError(f"An agent reads values and chooses one action, unlike {interface}.")
+    names, act = _actions(agent, interface, factory.name)
     readings = _readings(agent, interface, factory.name)
-    names = agent.app.names
-    actions = match_actions(names, interface, factory.name)
     # A world that tells the time plays one day in each episode, however early that ends.
     daily = factory.compiled and "hour" in spans(interface.inputs.fields)
 
@@ -88,9 +97,11 @@ def simulate(
         stream.reset([count("seed", seed, 2**63 - 1, low=0)])
         end = _later(start, span) if span < math.inf else span
         while len(returns) < limit and now < end:
-            legal = None if stream.masks is None else np.compress(stream.masks[0, actions], names)
+            legal = (
+                None if stream.masks is None or not names else np.compress(stream.masks[0], names)
+            )
             decision = agent.decide(readings(stream.observations[0]), allowed=legal)
-            rewards, ended, filler, _ = stream.step(actions[[names.index(decision.action)]])
+            rewards, ended, filler, _ = stream.step(act(decision.action))
             if filler is not None:
                 raise PocketError("Give simulate one Gymnasium Env, not a VectorEnv.")
             now, decisions = now + observe_every, decisions + 1
@@ -99,7 +110,7 @@ def simulate(
             if ended:
                 agent.end_episode(readings(ended.observations[0]), cut_off=not ended.terminated[0])
                 returns.append(float(ended.returns[0]))
-                now = _later(start, len(returns)) if daily else now
+                now = _later(now - 1, 1) if daily else now
             elif now >= end:
                 agent.end_episode(readings(stream.observations[0]), cut_off=True)
             if now >= train_at and learn:
@@ -107,8 +118,8 @@ def simulate(
                 train_at = now + train_every
         agent.train()
         with agent.store.transaction() as progress:
-            # The real clock starts afresh: the way from here to today is neither a step nor a wait.
-            progress.simulated_until, progress.time, progress.intervals = now, None, []
+            progress.simulated_until = now
+            clock.restart(agent.store)
     return Life(np.array(returns), decisions)
 
 
@@ -120,7 +131,7 @@ def _begin(agent: Agent, learn: bool) -> float:
                 f"Agent {agent.name!r} has already made real decisions, and simulating would mix "
                 "made-up experience into them. Pass learn=False, or simulate another agent."
             )
-        progress.open, progress.time, progress.intervals = False, None, []
+        clock.restart(agent.store)
         if progress.simulated_until is None:
             return time.mktime((*FIRST_DAY, 0, 0, 0, 0, 0, -1))
         return _later(progress.simulated_until - 1, 1)
@@ -132,6 +143,29 @@ def _later(moment: float, days: float) -> float:
     return time.mktime((year, month, day + int(days), 0, 0, 0, 0, 0, -1)) + days % 1 * DAY
 
 
+def _actions(
+    agent: Agent, world: Interface, label: str
+) -> tuple[list[str], Callable[[Any], np.ndarray]]:
+    """Return the agent's name for each of the world's choices, and what turns one into a step."""
+    own = agent.interface.actions
+    if world.inputs.kind != "vector" or world.actions.kind != own.kind:
+        raise PocketError(f"This agent reads values and has {KINDS[own.kind]}, unlike {world}.")
+    names = list(Layout(world).named_like(agent.layout).interface.actions.names)
+    if sorted(names) != sorted(own.names):
+        raise PocketError(
+            f"{label} has the actions {', '.join(names) or world.actions}, but the agent has "
+            f"{', '.join(own.names)}. Give the agent the same ones, in any order."
+        )
+    if own.kind == "discrete":
+        return names, lambda action: np.array([names.index(action)])
+
+    def amounts(action: Any) -> np.ndarray:
+        numbers = [action[name] for name in names] if len(names) > 1 else action
+        return world.actions.pack(np.reshape(numbers, world.actions.shape), 0)[None]
+
+    return [], amounts
+
+
 def _readings(agent: Agent, world: Interface, label: str) -> Callable[[np.ndarray], dict[str, Any]]:
     """Return the function that turns an observation into the values of the agent's sensors."""
     known, columns = agent.reader.known, spans(world.inputs.fields)
@@ -139,11 +173,11 @@ def _readings(agent: Agent, world: Interface, label: str) -> Callable[[np.ndarra
     if names_nothing(world):
         for chosen in (plain, [each for each in plain if not isinstance(each, ClockSensor)]):
             if sum(sensor.size for sensor in chosen) == world.inputs.shape[0]:
-                columns = spans([field for sensor in chosen for field in sensor.fields])
+                columns = spans([field for sensor in chosen for field in _given(sensor)])
     fed = {
-        sensor: [column for field in sensor.fields for column in columns[field.name]]
+        sensor: [column for field in _given(sensor) for column in columns[field.name]]
         for sensor in known.values()
-        if all(field.name in columns for field in sensor.fields)
+        if all(field.name in columns for field in _given(sensor))
     }
     for sensor in plain:
         if not (
@@ -162,9 +196,13 @@ def _readings(agent: Agent, world: Interface, label: str) -> Callable[[np.ndarra
     return readings
 
 
+def _given(sensor: Sensor) -> list[Field]:
+    return [field for field in sensor.fields if not field.name.endswith(MISSING)]
+
+
 def _value(sensor: Sensor, numbers: list[float]) -> Any:
     if sensor.labels and not sensor.preprocess and max(numbers) < len(sensor.labels):
-        return sensor.reading(numbers)
+        return sensor.reading([*numbers, 0])
     return numbers[0] if len(numbers) == 1 else numbers
 
 

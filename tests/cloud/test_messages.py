@@ -17,7 +17,7 @@ STEP = st.tuples(
     CELL, st.integers(0, 1), st.integers(-1, 1), CELL, LEGAL, st.booleans(), st.booleans()
 )
 RECORDS = st.lists(STEP, min_size=1, max_size=30).map(
-    lambda steps: np.array(steps, transition_dtype(INTERFACE))
+    lambda steps: np.array(steps, transition_dtype(INTERFACE, 1))
 )
 JSON = st.recursive(st.none() | st.floats() | st.integers() | st.text(max_size=3), st.lists)
 quick = settings(derandomize=True, max_examples=100, deadline=None)

@@ -10,7 +10,7 @@ BATTERY = {
 
 def experience(agent):
     with agent.store.transaction():
-        return agent.store.experience(0, agent.journal.dtype)
+        return agent.journal.experience()
 
 
 def teach(agent, steps, scale=1.0, seed=0):

@@ -41,7 +41,7 @@ def test_rewards_in_any_order_count_once(make, clock, events):
     made, paid = 0, {}
     for turn, event in enumerate(events):
         if not 1 <= event <= made:
-            made = agent.decide(celsius=made + 1).id
+            made = agent.decide(celsius=10 + made / 2).id
         else:
             assert agent.reward(event, turn) == (event not in paid)
             paid.setdefault(event, turn)
@@ -49,7 +49,7 @@ def test_rewards_in_any_order_count_once(make, clock, events):
     clock.now += 101
     agent.train(0)
     found = sorted((step["state"][0], step["reward"]) for step in experience(agent))
-    assert found == [(id, paid.get(id, -1)) for id in range(1, made + 1)]
+    assert found == [(9.5 + id / 2, paid.get(id, -1)) for id in range(1, made + 1)]
 
 
 def test_a_reward_may_come_after_a_restart_but_not_after_its_wait(make, clock, caplog):
@@ -184,7 +184,7 @@ def test_a_users_learner_sees_each_step_once(make):
         for _ in range(10):
             agent.reward(agent.decide(celsius=20), 2)
         agent.train()
-    assert agent.learner_state.learner.totals.tolist() == [0, 2 * 29]
+    assert agent.learner_state.learner.own.totals.tolist() == [0, 2 * 29]
 
 
 def test_run_keeps_going_through_a_faulty_sensor(make, caplog):

@@ -177,7 +177,7 @@ def test_termux_reads_a_phone(monkeypatch):
     check(gyroscope=(0.1, 0.2, 0.3), barometer=101.3, location=(44.5, 11.3), altitude=54, speed=2)
     outputs["termux-location"] = {"API_ERROR": "Failed to get location"}
     for sensor, said in ((sensors.speed, "Failed to get"), (sensors.locked, "push")):
-        with pytest.raises(MissingSensor, match=said):
+        with pytest.raises(SensorError, match=said):
             read(sensor)
 
 

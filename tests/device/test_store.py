@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from pocketrl import PocketError
-from pocketrl.device import Sensor, archive, database, erase, records, store
+from pocketrl.device import Range, Sensor, archive, database, erase, records, store
 from tests.device.helpers import experience, teach
 from tests.device.kills import kill_and_audit
 
@@ -77,9 +77,9 @@ def test_agents_live_side_by_side_and_the_latest_of_a_name_takes_over(make):
 @pytest.mark.parametrize(
     "changes, said",
     [
-        ({"actions": ["off", "fast"]}, "action 'on' is gone; action 'fast' is new"),
-        ({"actions": ["on", "off"]}, "actions were in the order off, on"),
-        ({"sensors": [Sensor("celsius", low=0, high=40)]}, "was 10.0 to 40.0 and is now 0.0 to"),
+        ({"actions": ["stop", "go"]}, "none of the actions off, on"),
+        ({"actions": Range("speed", 0, 1)}, "it had named actions, not ranges"),
+        ({"sensors": [Sensor("damp", lambda: 0, low=0, high=1)]}, "none of the sensors celsius"),
     ],
 )
 def test_another_agent_is_refused_until_the_store_is_archived(make, changes, said):
@@ -87,7 +87,7 @@ def test_another_agent_is_refused_until_the_store_is_archived(make, changes, sai
     with pytest.raises(PocketError, match=f"{said}.*pocketrl agent archive"):
         make(**changes)
     old = archive("fan")
-    assert make(**changes).decide(celsius=20).id == 1
+    assert make(actions=["stop", "go"]).decide(celsius=20).id == 1
     with records.read(old) as found:
         assert found.status()["decisions"] == 5
 

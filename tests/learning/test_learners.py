@@ -12,6 +12,7 @@ from pocketrl.learning import (
     Situation,
     transition_dtype,
 )
+from pocketrl.learning.experience import as_version
 from pocketrl.learning.targets import q_target
 from pocketrl.policy import Actions, Field, Inputs, Interface
 
@@ -21,9 +22,8 @@ MIXED = Interface(Inputs((Field("x", low=0, high=5), Field("k", categories=3))),
 
 def steps(rows):
     """Each row is (room, action, reward, next room, next legal, ended)."""
-    return np.array(
-        [((s,), a, r, (n,), *more, False) for s, a, r, n, *more in rows], transition_dtype(ROOMS)
-    )
+    rows = [((s,), a, r, (n,), *more, False) for s, a, r, n, *more in rows]
+    return as_version(np.array(rows, transition_dtype(ROOMS, 1)), ROOMS)
 
 
 def trained(learner, replay, runs, interface=ROOMS):

@@ -144,7 +144,7 @@ def sensors(as_json: Json = False) -> None:
             found[name], shown = {"value": value}, f"{_text(value)}  ({UNITS[name]})"
         except SensorError as error:
             cause = error.__cause__
-            why = str(cause if isinstance(cause, platforms.Absent) else error)
+            why = str(cause if isinstance(cause, platforms.Absent | platforms.NotYet) else error)
             found[name], shown = {"missing": why}, f"missing: {why}"
         reader.close()
         if not as_json:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pocketrl.learning import DQN, QLearning, Replay, Transitions, sharing, transition_dtype
+from pocketrl.learning import DQN, QLearning, Replay, Transitions, transition_dtype
 from pocketrl.learning.dense import is_trainable
 from pocketrl.learning.dyna import Dyna
 from pocketrl.learning.grid import OPEN_CELLS
@@ -60,7 +60,7 @@ class Planned:
     def __init__(self, interface: Interface, fleet: Any, origin: Policy | None) -> None:
         description = fleet.description
         row = interface.actions.outputs + interface.inputs.shape[0]
-        self.dtype, self.experience = transition_dtype(interface), 0
+        self.dtype, self.experience = transition_dtype(interface, 1), 0
         self.learner = Dyna(
             interface,
             planner=fleet.planner,
@@ -114,7 +114,7 @@ class Trained:
 
     def __init__(self, interface: Interface, fleet: Any, origin: Policy | None) -> None:
         description = fleet.description
-        self.dtype, self.experience = transition_dtype(interface), 0
+        self.dtype, self.experience = transition_dtype(interface, 1), 0
         self.learner = DQN(hidden=description["hidden"], gamma=description["gamma"], origin=origin)
         self._rng = np.random.default_rng(int(fleet.public_id, 16))
         self.learner.start(interface, self._rng)
@@ -137,7 +137,7 @@ class Trained:
             steps = self.spread(batch)
             yield from self._train(steps, -(-len(steps) // runs))
             try:
-                sharing.check_network(self.learner, sharing.network_weights(self.learner))
+                self.learner.check(self.learner.share())
             except PocketError:
                 log.warning("Training on batch %d gave no finite values; it is left out.", batch.id)
                 self.learner.load(before)
@@ -159,10 +159,9 @@ class Trained:
         return False
 
     def publish(self) -> tuple[dict[str, np.ndarray], Values]:
-        dqn, weights = self.learner, sharing.network_weights(self.learner)
+        dqn, weights = self.learner, self.learner.share()
         acting, encode = dqn.net.views(weights["acting"]), dqn.interface.inputs.encode
-        arrays = {**weights, "tries": dqn.familiarity.counts.copy()}
-        return arrays, lambda state: dqn.net.forward(acting, encode(np, state))[-1]
+        return weights, lambda state: dqn.net.forward(acting, encode(np, state))[-1]
 
 
 class Averaged(Trained):
@@ -182,11 +181,12 @@ class Averaged(Trained):
             numbers = np.frombuffer(batch.data, "<f4")
             weights = dict(zip(("learning", "acting"), numbers[1:].reshape(2, -1), strict=True))
             if numbers[0]:
-                sharing.blend_network(self.learner, weights, self._share(batch))
+                own, share = self.learner.share(), self._share(batch)
+                self.learner.take({k: (1 - share) * own[k] + share * weights[k] for k in weights})
                 self.experience += batch.transitions
             elif batch.transitions > self.experience and not self.learner.origin:
                 # Networks that began apart cannot be averaged, so the better trained one stays.
-                sharing.blend_network(self.learner, weights)
+                self.learner.take(weights)
                 self.experience = batch.transitions
             yield
 

@@ -14,7 +14,7 @@ from pocketrl.cloud import models, schemas
 from pocketrl.cloud.database import Database, Unavailable, batches, devices, fleets, viewers
 from pocketrl.cloud.fleets import digest
 from pocketrl.cloud.planning import Planner
-from pocketrl.learning import DQN, sharing
+from pocketrl.learning import DQN
 from pocketrl.learning.exploration import best_action
 from pocketrl.policy import Interface, PocketError
 from pocketrl.protocol import messages
@@ -128,7 +128,7 @@ class Service:
         network = self._layout(caller, FEDERATED).network
         assert network is not None
         weights = messages.read_arrays(vars(upload), "learning", "acting")
-        sharing.check_network(network, weights)
+        network.check(weights)
         undone = upload.epoch not in (None, caller.epoch)  # it would bring back what was undone
         data = b"" if undone else models.pack_weights(weights, upload.epoch is not None)
         return self._store(caller, upload, upload.steps, None, data)

@@ -1,6 +1,7 @@
 """An agent that lives on a device: it reads sensors, acts, learns, and survives any kill."""
 
 from pocketrl.device import sensors
+from pocketrl.device.actions import Range
 from pocketrl.device.agent import Agent, Decision
 from pocketrl.device.database import archive, erase
 from pocketrl.device.sensor import MissingSensor, Sensor, SensorError, State
@@ -14,6 +15,7 @@ __all__ = [
     "Learner",
     "MissingSensor",
     "QLearning",
+    "Range",
     "Sarsa",
     "Sensor",
     "SensorError",

@@ -1,31 +1,38 @@
 """`Agent`: sensors, actions and rewards, joined to a learner and a store."""
 
+import json
 import logging
 import math
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
+
 from pocketrl.base.checks import count, number
 from pocketrl.base.errors import unknown
-from pocketrl.device import timers
+from pocketrl.device import timers, updates
+from pocketrl.device.acting import Acting
+from pocketrl.device.actions import Offer, Range, inputs_of, kind_of_decision
+from pocketrl.device.awaiting import awaited, finished
 from pocketrl.device.behaviour import BehaviourPolicy
 from pocketrl.device.callbacks import AppCallbacks, Reward, reward_number
 from pocketrl.device.database import MEMORY, Location, default_path
 from pocketrl.device.journal import Journal, Observation
 from pocketrl.device.learner_state import LearnerState, PolicyLike
-from pocketrl.device.matching import describe, differences
 from pocketrl.device.reader import Reader
 from pocketrl.device.sensor import Sensor, State
 from pocketrl.device.store import Store, day_of, unpack
-from pocketrl.learning import Learner, Sarsa
+from pocketrl.learning import Learner
+from pocketrl.learning.catalog import runs_as_shipped
 from pocketrl.learning.exploration import Exploration, Schedule
-from pocketrl.policy import Actions, Interface, PocketError, Policy
+from pocketrl.learning.layout import ITEM, Layout
+from pocketrl.policy import Interface, PocketError, Policy
 
 if TYPE_CHECKING:
     from pocketrl.device.link import Cloud
@@ -40,13 +47,21 @@ MODES = ("training", "inference")
 _OPEN: "weakref.WeakValueDictionary[Path, Agent]" = weakref.WeakValueDictionary()
 
 
-class Decision(NamedTuple):
-    """A choice that is already on disk. `source` is `best`, `explored` or `rule`."""
-
+class _Decided(NamedTuple):
     id: int
-    action: str
+    action: Any
     state: State
     source: str
+
+
+class Decision(_Decided):
+    """A choice that is already on disk. `source` is `best`, `explored` or `rule`.
+
+    `probability` is the chance that the action had, or for ranges its density, or None where that
+    cannot be told. It is not one of the four that a decision unpacks to.
+    """
+
+    probability: float | None = None
 
 
 class Training(NamedTuple):
@@ -62,11 +77,14 @@ class Agent:
 
     Args:
         name: Picks the store, so a restart carries on. `store` names a file instead.
-        actions: Names, or a mapping from names to the functions that carry them out.
+        actions: Names, or a mapping from names to the functions that carry them out; or a
+            `Range`, or several.
+        items: Instead of actions: the sensors that describe each item that `decide` is offered.
         rewards: Functions of (state, action, next state), summed. Without any, call `reward`.
         episode_end: Whether a state ends the episode.
         allowed: The actions that may be taken in a state.
-        learner: `dqn` (the default), `q-learning`, `sarsa`, or a `Learner`. It gets `settings`.
+        learner: `model` (the default), `dqn`, `q-learning`, `sarsa`, or a `Learner`.
+            It gets `settings`.
         epsilon: A number or schedule for plain epsilon-greedy; or pass `exploration`.
         policy: A file to start from. `adopt` replaces what has been learned since.
         cloud: A `Cloud`, or `https://TOKEN@host:port`, to learn with a fleet (docs/cloud.md).
@@ -81,17 +99,21 @@ class Agent:
         name: str,
         *,
         sensors: Sequence[Sensor],
-        actions: Sequence[str] | Mapping[str, Callable[[], Any] | None],
+        actions: Sequence[str | Range]
+        | Mapping[str, Callable[[], Any] | None]
+        | Range
+        | None = None,
+        items: Sequence[Sensor] | None = None,
         rewards: Reward | Sequence[Reward] = (),
         episode_end: Callable[[State], bool] | None = None,
-        allowed: Callable[[State], Iterable[str]] | None = None,
+        allowed: Callable[[State], Any] | None = None,
         learner: str | Learner | type[Learner] | None = None,
         epsilon: Schedule | None = None,
         exploration: Exploration | Literal["random"] | None = None,
         policy: PolicyLike | None = None,
         cloud: "Cloud | str | None" = None,
         mode: Literal["training", "inference"] | None = None,
-        apprentice: Callable[[State], str] | None = None,
+        apprentice: Callable[..., Any] | None = None,
         apprentice_steps: int = 336,
         reward_wait: float | None = None,
         default_reward: float = 0.0,
@@ -107,11 +129,14 @@ class Agent:
         self.name, self.train_on_battery = name, train_on_battery
         self.clock = clock or (lambda: time.time())
         self.reader = Reader(sensors)
-        self.app = AppCallbacks(actions, rewards, episode_end, allowed)
+        self.actions = kind_of_decision(actions, items)
+        self.app = AppCallbacks(self.actions, rewards, episode_end, allowed)
         self.behaviour = BehaviourPolicy(
-            self.app, epsilon, exploration, apprentice, apprentice_steps
+            self.actions, epsilon, exploration, apprentice, apprentice_steps
         )
-        self.interface = Interface(self.reader.inputs, Actions(names=self.app.names))
+        self.interface = Interface(inputs_of(self.reader, self.actions), self.actions.space)
+        of_items = {ITEM + k: v for k, v in Reader(items).labels.items()} if items else {}
+        layout = Layout(self.interface, self.reader.labels | of_items)
         if reward_wait is None and not self.app.rewards:
             reward_wait = REWARD_WAIT
         rules: dict[str, Any] = {
@@ -130,12 +155,14 @@ class Agent:
         self.store = Store(location)
         self._release = weakref.finalize(self, _release, self.store, self.reader)
         try:
-            self.journal = Journal(self.store, self.interface, **rules)
-            with self.store.transaction():
-                seed = self._enrol(seed)
+            with self.store.transaction() as progress:
+                self.journal = Journal(self.store, updates.enrol(self.store, name, layout), **rules)
+                self.layout = self.store.layout(self.journal.layout)
+                progress.masked |= allowed is not None
                 self.learner_state = LearnerState(
-                    self.store, self.interface, learner, settings, seed
+                    self.store, self.layout, learner, settings, self._enrol(seed)
                 )
+                self.learner_state.keeps_files_layout = cloud is not None
                 self.learner_state.open(policy, relearn=relearn)
                 self._set_mode(mode)
                 self.link = None if cloud is None else self._link(cloud)
@@ -151,24 +178,14 @@ class Agent:
         return AgentSync(cloud, self.learner_state, self.journal, self._lock)
 
     def _enrol(self, seed: int | None) -> int:
-        """Make sure that the store is this agent's, and return the seed of its life."""
-        store, wanted = self.store, describe(self.reader.sensors, self.interface)
-        stored = store.note("agent")
-        found = differences(stored, wanted) if stored else []
-        if found and store.progress.decisions:
-            raise PocketError(
-                f"Agent {self.name!r} has changed since {self.path} was made: {'; '.join(found)}. "
-                "Its data is untouched. Undo the change, or archive that store and start anew: "
-                f'pocketrl agent archive "{self.path}"'
-            )
-        if found:
-            store.set_note("origin", None)
+        """Note the agent in its store, and return the seed of its life."""
+        store, stored = self.store, self.store.note("agent")
         if seed is None:
             seed = stored["seed"] if stored else int.from_bytes(os.urandom(4))
         seed = count("seed", seed, 2**63 - 1, low=0)
         facts = {"name": self.name, "seed": seed, "capacity": self.journal.capacity}
-        if not stored or found or any(stored[key] != facts[key] for key in facts):
-            store.set_note("agent", {**wanted, **facts})
+        if stored != facts:
+            store.set_note("agent", facts)
             store.trim(self.journal.capacity)
         return seed
 
@@ -185,12 +202,17 @@ class Agent:
     def _set_mode(self, mode: str | None) -> None:
         if mode not in (*MODES, None):
             raise unknown("mode", mode, MODES)
-        if self.learner_state.fixed and mode != "inference":
-            message = f"This policy can only run in inference mode: {self.learner_state.fixed}."
-            if mode:
-                raise PocketError(message)
-            log.warning("%s Pass mode='inference' to say that this is meant.", message)
-        self.journal.learning = mode != "inference" and not self.learner_state.fixed
+        fixed, origin = self.learner_state.fixed, self.learner_state.origin
+        if fixed and mode == "training":
+            raise PocketError(f"This policy can only run in inference mode: {fixed}.")
+        if mode is None and (fixed or (origin and runs_as_shipped(origin))):
+            mode = "inference"
+            log.warning(
+                "This policy runs in inference mode%s. Pass mode='inference' to say that this is "
+                "meant.",
+                f": {fixed}" if fixed else ", unless mode='training' asks to improve it",
+            )
+        self.journal.learning = mode != "inference"
 
     def push(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Give sensors their values. Each is used, in place of a read, until the next push."""
@@ -202,47 +224,94 @@ class Agent:
         readings: Mapping[str, Any] | None = None,
         /,
         *,
-        allowed: Iterable[str] | None = None,
+        allowed: Any = None,
         **named: Any,
     ) -> Decision:
         """Observe, choose an action and store the choice. Carrying it out is up to the caller.
 
-        Readings given here, and `allowed`, hold for this decision only.
+        Readings given here, `allowed` and `items` hold for this decision only.
         """
         with self._lock:
-            seen, state = self._observe({**(readings or {}), **named}, allowed)
+            given = {**(readings or {}), **named}
+            offer = self.actions.offer(
+                None if "items" in self.reader.known else given.pop("items", None)
+            )
+            seen, state = self._observe(given, allowed, offer)
             with self.store.transaction() as progress:
                 self._close_step(seen, state)
-                self.learner_state.ready()
                 wander = self.link.epsilon(real=not self._simulating) if self.link else 0.0
-                action, source = self.behaviour.choose(
-                    self.learner_state,
-                    progress,
-                    seen,
-                    state,
-                    learning=self.journal.learning,
-                    wander=wander,
+                acting = self._acting()
+                with self._remembering(acting):
+                    choice = self.behaviour.choose(
+                        acting,
+                        progress,
+                        seen,
+                        state,
+                        seed=self.learner_state.seed,
+                        learning=self.journal.learning,
+                        wander=wander,
+                    )
+                progress.masked |= not seen.legal.all()
+                label = self.actions.label(choice.action, offer)
+                id = self.journal.record(
+                    seen, choice, label, release=acting.release, simulated=self._simulating
                 )
-                progress.real |= not self._simulating
-                id = self.journal.record(seen, action, source)
-        return Decision(id, self.app.names[action], state, source)
+        decision = Decision(id, self.actions.shown(choice.action, offer), state, choice.source)
+        decision.probability = choice.probability or None
+        return decision
+
+    def _acting(self) -> Acting:
+        return self.learner_state.acting(learning=self.journal.learning)
+
+    @contextmanager
+    def _remembering(self, acting: Acting) -> Iterator[None]:
+        """Keep a policy's memory in the store, since each decision may be another process's."""
+        if not acting.learner.fixed:
+            yield
+            return
+        kept = self.store.arrays("memory")
+        is_new = kept.pop("episode", None) != self.store.progress.episode
+        acting.learner.memory = {} if is_new else kept
+        yield
+        episode = np.array(self.store.progress.episode)
+        self.store.set_arrays("memory", {**acting.learner.memory, "episode": episode})
 
     def observe_once(self, readings: Mapping[str, Any] | None = None, /, **named: Any) -> Decision:
-        """Decide, and call the chosen action's function."""
+        """Decide, and call the chosen action's function. One that is async is run to its end."""
         with self._lock:
             decision = self.decide(readings, **named)
-            try:
-                self.app.carry_out(decision.action)
-            except Exception as error:
-                with self.store.transaction():
-                    row = self.journal.open_decision()
-                    if row and row.id == decision.id:
-                        self.journal.close(row._replace(deadline=None), "failed", None, None)
-                raise PocketError(
-                    f"Action {decision.action!r} failed with {error!r}. Decision {decision.id} is "
-                    "not learned from."
-                ) from error
+            with self._carrying_out(decision):
+                for function, arguments in self.actions.calls(decision.action):
+                    finished(function(*arguments))
         return decision
+
+    async def observe_once_async(
+        self, readings: Mapping[str, Any] | None = None, /, **named: Any
+    ) -> Decision:
+        """Like `observe_once`, but decide on a thread, and await the action on this event loop."""
+        import asyncio
+
+        decision = await asyncio.to_thread(self.decide, readings, **named)
+        with self._carrying_out(decision):
+            for function, arguments in self.actions.calls(decision.action):
+                await awaited(function(*arguments))
+        return decision
+
+    @contextmanager
+    def _carrying_out(self, decision: Decision) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            with self._lock, self.store.transaction():
+                row = self.journal.open_decision()
+                if row and row.id == decision.id:
+                    self.journal.close(row._replace(deadline=None), "failed", None, None)
+            if not isinstance(error, Exception):
+                raise
+            raise PocketError(
+                f"Action {decision.action!r} failed with {error!r}. Decision {decision.id} is not "
+                "learned from."
+            ) from error
 
     def reward(self, decision: int | Decision, value: float) -> bool:
         """Store a decision's reward, now or much later. Return whether it counted.
@@ -260,32 +329,42 @@ class Agent:
     ) -> None:
         """Observe a last time, without deciding. After a `cut_off`, more could have been earned."""
         with self._lock:
-            seen, state = self._observe({**(readings or {}), **named}, None, deciding=False)
+            seen, state = self._observe({**(readings or {}), **named}, deciding=False)
             with self.store.transaction():
                 self._close_step(seen, state, "cut" if cut_off else "ended")
 
     def _observe(
-        self, given: Mapping[str, Any], allowed: Iterable[str] | None, *, deciding: bool = True
+        self,
+        given: Mapping[str, Any],
+        allowed: Any = None,
+        offer: Offer | None = None,
+        *,
+        deciding: bool = True,
     ) -> tuple[Observation, State]:
         now = self.clock()
         numbers = self.reader.observe(now, given)
         state = self.reader.state(numbers)
-        return Observation(now, numbers, self.app.legal(state, allowed, deciding)), state
+        legal = self.app.legal(state, allowed, offer, deciding)
+        return Observation(now, numbers, legal, offer), state
 
     def _close_step(self, seen: Observation, state: State, outcome: str = "step") -> None:
         journal, app = self.journal, self.app
         journal.advance(seen.time)
         if not (row := journal.open_decision()):
             return
-        before = unpack(row.state)
-        if journal.follows(row, seen.time):
-            earned = app.earned(self.reader.state(before), row.action, state)
+        updated = row.layout != journal.layout
+        if not updated and journal.follows(row, self.actions.pace(row.chosen), seen.time):
+            action = (
+                json.loads(row.offer)[row.action][0]
+                if row.offer
+                else self.actions.shown(row.chosen, None)
+            )
+            earned = app.earned(self.reader.state(unpack(row.state)), action, state)
             journal.close(row, "ended" if app.ends(state) else outcome, seen, earned)
         elif app.rewards:
             journal.close(row, "gap" if outcome == "step" else outcome, None, None)
-        else:  # the app's reward is still good; for what came next, the state itself stands in
-            stand_in = seen._replace(numbers=before, legal=app.legal(self.reader.state(before)))
-            journal.close(row, "gap" if outcome == "step" else outcome, stand_in, None)
+        else:
+            journal.interrupt(row, "gap" if outcome == "step" else outcome)
 
     def train(self, seconds: float | None = None, *, force: bool = False) -> Training:
         """Learn from new experience until there is none left or `seconds` are up.
@@ -311,10 +390,8 @@ class Agent:
             backlog = min(progress.transitions - progress.trained, self.journal.capacity)
             if skipped := self._why_not_train(backlog, force):
                 return Training(0, backlog, skipped)
-            if isinstance(self.learner_state.learner, Sarsa):
-                self.learner_state.learner.epsilon = self.behaviour.epsilon(
-                    self.learner_state, progress
-                )
+            acting = self.learner_state.acting()
+            acting.learner.epsilon = self.behaviour.epsilon(acting, progress)
         runs, learned = self.learner_state.train(self.journal.capacity, deadline), 0
         while True:
             with self._lock:  # between runs, other threads may decide and reward
@@ -350,7 +427,8 @@ class Agent:
         with self._lock:
             try:
                 with self.store.transaction():
-                    was_fixed = self.learner_state.fixed
+                    old = self.learner_state.origin
+                    was_shipped = self.learner_state.fixed or (old and runs_as_shipped(old))
                     self.learner_state.adopt(policy)
                     self.store.set_note("adopted", True)
                     if self.link:
@@ -358,18 +436,21 @@ class Agent:
             except BaseException:
                 self.learner_state.reload()
                 raise
-            self._set_mode(None if was_fixed or self.journal.learning else "inference")
+            goes_on = was_shipped and self.journal.learning and not self.learner_state.fixed
+            unasked = was_shipped or self.journal.learning
+            self._set_mode("training" if goes_on else None if unasked else "inference")
 
     def policy(self) -> Policy:
         """Return what the agent knows now, to save, evaluate or export."""
         with self._lock, self.store.transaction():
-            self.learner_state.ready()
-            return self.learner_state.policy()
+            return self._acting().policy(masked=self.store.progress.masked)
 
     def taken_today(self, action: str) -> int:
         """Return how often an action was chosen since midnight, for a daily cap in `allowed`."""
         with self._lock, self.store.database.transaction():
-            return self.store.taken(day_of(self.clock()), self.app.index(action))
+            if self.actions.space.kind != "set" and action not in self.actions.space.names:
+                raise unknown("action", action, self.actions.space.names)
+            return self.store.taken(day_of(self.clock()), str(action))
 
     @contextmanager
     def simulated(self, clock: Callable[[], float], *, learn: bool) -> Iterator[None]:

@@ -7,16 +7,17 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from pocketrl.base.errors import PocketError, refuse_newer
+from pocketrl.device.schema import STEPS
 
 Location = str | os.PathLike[str]
 
 MEMORY = ":memory:"
 APPLICATION_ID = 0x706B726C  # "pkrl"
-VERSION = 1
 LOCK_SECONDS = 2.0  # so that a short background slot waits for another instead of failing
 PAGE_BYTES = 1024  # a decision touches half a dozen pages, so small ones mean less to write
 WAL_PAGES = 512
@@ -63,27 +64,27 @@ def locate(agent: Location, *, or_archives: bool = False) -> Path:
 class Database:
     """One connection. A writer holds the agent's lock until it closes or its process dies."""
 
-    def __init__(self, location: Location, schema: Sequence[str] = ()) -> None:
-        """Open for writing, making the tables of `schema` if the file is new; else to read."""
+    def __init__(self, location: Location, *, write: bool = False) -> None:
+        """Open a file, and bring it up to date if it is to be written."""
         self.path = None if location == MEMORY else Path(location).expanduser().resolve()
         self.name = str(self.path or "The store")
         self._lock: sqlite3.Connection | None = None
         self._connection: sqlite3.Connection | None = None
-        self._begin, self._depth = "BEGIN IMMEDIATE" if schema else "BEGIN", 0
+        self._begin, self._depth = "BEGIN IMMEDIATE" if write else "BEGIN", 0
         try:
             with self._explained():
-                self._open(schema)
+                self._open(write)
         except BaseException:
             self.close()
             raise
 
-    def _open(self, schema: Sequence[str]) -> None:
-        if self.path and schema:
+    def _open(self, write: bool) -> None:
+        if self.path and write:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             _create_private(self.path)
         self._connection = _connect(self.path or MEMORY)
         self._check()  # before anything is changed, or even made beside it
-        if not schema:
+        if not write:
             return
         if self.path:
             self._lock = _take_lock(self.path)
@@ -98,25 +99,35 @@ class Database:
             f"journal_size_limit = {4 * PAGE_BYTES * WAL_PAGES}",
         ):
             self.execute(f"PRAGMA {setting}")
-        if self._check():
-            with self.transaction():
-                marks = (
-                    f"PRAGMA application_id = {APPLICATION_ID}",
-                    f"PRAGMA user_version = {VERSION}",
-                )
-                for statement in (*schema, *marks):
-                    self.execute(statement)
+        self._migrate()
 
-    def _check(self) -> bool:
-        """Refuse what is not ours or is too new; return whether the file is still empty."""
+    def _check(self) -> int:
+        """Refuse what is not ours or is too new; return its version, which is 0 while empty."""
         application, version, tables = self.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if tables and application != APPLICATION_ID:
             raise PocketError(f"{self.name} is another program's database, not an agent's store.")
-        refuse_newer(self.name, version or VERSION, VERSION)  # a new file has none yet
-        return not tables
+        refuse_newer(self.name, version or len(STEPS), len(STEPS))  # a new file has none yet
+        return max(version, 1) if tables else 0
+
+    def _migrate(self) -> None:
+        if steps := STEPS[self._check() :]:
+            with self.transaction():
+                for statement in chain(*steps):
+                    self.execute(statement)
+                self.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                self.execute(f"PRAGMA user_version = {len(STEPS)}")
+
+    def read_as_latest(self) -> None:
+        """Read an older file through a copy in memory, since its app may still be running."""
+        with self._explained():
+            if self._connection and self._check() < len(STEPS):
+                with closing(self._connection) as file:
+                    self._connection = _connect(MEMORY)
+                    file.backup(self._connection)
+                self._migrate()
 
     def execute(self, statement: str, *values: Any) -> sqlite3.Cursor:
         if self._connection is None:

@@ -10,6 +10,7 @@ from typing import Any
 from pocketrl.base.errors import unknown
 from pocketrl.device import platforms
 from pocketrl.device import sensors as built_in
+from pocketrl.device.awaiting import finished
 from pocketrl.device.sensor import ClockSensor, MissingSensor, Sensor, SensorError, State
 from pocketrl.policy import Inputs, PocketError
 
@@ -32,7 +33,9 @@ class Reader:
             raise PocketError(f"A sensor is listed twice in {self.sensors}.")
         self.inputs = Inputs(tuple(field for sensor in sensors for field in sensor.fields))
         self._plain = [
-            each for each in self.known.values() if each.read and each.timeout and not each.sources
+            each
+            for each in self.known.values()
+            if each.read and each.timeout and not (each.sources or each.optional)
         ]
         self.pushed: dict[str, tuple[Any, float]] = {}
         self._warned_of_power = False
@@ -68,7 +71,7 @@ class Reader:
         """Whether the device runs on a battery. One that cannot tell counts as doing so."""
         try:
             return not self._take(self._named("charging"), now, {})[0]
-        except MissingSensor as error:
+        except SensorError as error:
             if platforms.has_no_battery(error):
                 return False
             if not self._warned_of_power:
@@ -79,9 +82,14 @@ class Reader:
     def state(self, numbers: Sequence[float]) -> State:
         state, start = State(), 0
         for sensor in self.sensors:
-            state[sensor.name] = sensor.reading(numbers[start : start + sensor.size])
-            start += sensor.size
+            end = start + sensor.size + sensor.optional
+            state[sensor.name], start = sensor.reading(numbers[start:end]), end
         return state
+
+    @property
+    def labels(self) -> dict[str, list[str]]:
+        """The names of the categories of each sensor that names them."""
+        return {each.name: list(map(str, each.labels)) for each in self.sensors if each.labels}
 
     def close(self) -> None:
         if self._helper:
@@ -95,7 +103,14 @@ class Reader:
 
     def _take(self, sensor: Sensor, now: float, taken: dict[str, list[float]]) -> list[float]:
         if sensor.name not in taken:
-            taken[sensor.name] = self._prepare(sensor, self._read(sensor, now, taken))
+            try:
+                value = self._read(sensor, now, taken)
+            except SensorError as error:
+                if not sensor.optional:
+                    raise
+                log.debug("%s", error)
+                value = None
+            taken[sensor.name] = self._prepare(sensor, value)
         return taken[sensor.name]
 
     def _read(self, sensor: Sensor, now: float, taken: dict[str, list[float]]) -> Any:
@@ -113,6 +128,8 @@ class Reader:
         if isinstance(sensor, ClockSensor):
             return sensor.read(time.localtime(now))
         arguments = [source.reading(self._take(source, now, taken)) for source in sensor.sources]
+        if sensor.optional and None in arguments:
+            return None
         if sensor.timeout is None:
             return _guarded(sensor, sensor.read, *arguments)
         return self._read_in_time([sensor], *arguments)[0]
@@ -143,7 +160,7 @@ class Reader:
             ) from None
 
     def _prepare(self, sensor: Sensor, value: Any) -> list[float]:
-        if sensor.preprocess:
+        if sensor.preprocess and not (sensor.optional and value is None):
             value = _guarded(sensor, sensor.preprocess, value)
         return sensor.numbers(value)
 
@@ -189,7 +206,7 @@ class _Helper(threading.Thread):
 
 def _guarded(sensor: Sensor, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return function(*arguments)
+        return finished(function(*arguments))
     except SensorError:
         raise
     except Exception as error:

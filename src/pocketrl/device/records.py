@@ -1,16 +1,21 @@
 """Reads a store without its app, even while the agent runs: status, history and data."""
 
+import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pocketrl.device.database import Location, locate
 from pocketrl.device.learner_state import LearnerState
 from pocketrl.device.store import Row, Store, unpack
 from pocketrl.learning import LEARNERS
-from pocketrl.policy import Interface, PocketError, Policy
+from pocketrl.learning.experience import everything_allowed
+from pocketrl.learning.layout import MISSING, Layout
+from pocketrl.policy import PocketError, Policy
 
 
 class Records:
@@ -21,7 +26,8 @@ class Records:
         self.agent = store.note("agent")
         if self.agent is None:
             raise PocketError(f"{path} holds no agent yet.")
-        self.interface = Interface.from_dict(self.agent["interface"])
+        self.layout = store.layout(store.execute("SELECT max(id) FROM layouts").fetchone()[0])
+        self.interface = self.layout.interface
 
     def status(self) -> dict[str, Any]:
         store, progress = self.store, self.store.progress
@@ -57,31 +63,38 @@ class Records:
 
     def decisions(self) -> tuple[list[str], Iterator[list[Any]]]:
         """Return a header, and a row for every decision that is kept."""
-        fields = self.interface.inputs.fields
-        columns = [
-            (field.name + (f".{k}" if field.size > 1 else ""), self.agent["labels"].get(field.name))
-            for field in fields
-            for k in range(field.size)
-        ]
+        ids = [id for (id,) in self.store.execute("SELECT id FROM layouts ORDER BY id DESC")]
+        names = {id: _column_names(self.store.layout(id)) for id in ids}
+        sensors = list(dict.fromkeys(name for id in ids for name in names[id] if name))
+        before = ["id", "time", "episode", "action", "source", "reward", "outcome"]
+        after = ["probability", "allowed", "version", "release", "simulated"]
 
         def cells(row: Row) -> list[Any]:
+            layout = self.store.layout(row.layout)
             parts = [part for part in (row.given, row.earned) if part is not None]
-            pairs = zip(columns, unpack(row.state), strict=True)
+            readings = dict(zip(names[row.layout], _readings(layout, row), strict=True))
+            action, allowed = _decided(layout, row)
             return [
                 row.id,
                 _moment(row.time),
                 row.episode,
-                self.interface.actions.names[row.action],
+                action,
                 row.source,
                 sum(parts) if parts and row.deadline is None else None,
                 row.outcome or "open",
-                *(labels[int(x)] if labels else x for (_, labels), x in pairs),
+                *map(readings.get, sensors),
+                row.probability or None,
+                allowed,
+                row.version,
+                row.release,
+                int(row.simulated),
             ]
 
-        header = ["id", "time", "episode", "action", "source", "reward", "outcome"]
-        header += [f"sensor.{name}" if name in header else name for name, _ in columns]
-        rows = self.store.execute("SELECT * FROM decisions ORDER BY id")
-        return header, (cells(Row(*row)) for row in rows)
+        own = [f"sensor.{name}" if name in before + after else name for name in sensors]
+        return before + own + after, map(cells, self.rows())
+
+    def rows(self) -> Iterator[Row]:
+        return (Row(*row) for row in self.store.execute("SELECT * FROM decisions ORDER BY id"))
 
     def policy(self) -> Policy:
         learner = self.store.note("learner") or {"kind": None, "layout": {}}
@@ -90,11 +103,8 @@ class Records:
                 f"This agent learns with its app's own {learner['kind']}. Save a policy from the "
                 "app instead: agent.policy().save(FILE)"
             )
-        learner_state = LearnerState(
-            self.store, self.interface, learner["kind"], learner["layout"], seed=0
-        )
-        learner_state.ready()
-        return learner_state.policy()
+        state = LearnerState(self.store, self.layout, learner["kind"], learner["layout"], seed=0)
+        return state.stored_policy()
 
 
 @contextmanager
@@ -103,6 +113,41 @@ def read(agent: Location) -> Iterator[Records]:
     path = locate(agent)
     with closing(Store(path, write=False)) as store, store.transaction():
         yield Records(store, path)
+
+
+def _column_names(layout: Layout) -> list[str]:
+    """Name each raw column, but for the flags of missing readings, which are left empty."""
+    return [
+        "" if field.name.endswith(MISSING) else field.name + f".{k}" * (field.size > 1)
+        for field in layout.interface.inputs.fields
+        for k in range(field.size)
+    ]
+
+
+def _readings(layout: Layout, row: Row) -> list[Any]:
+    pairs = list(zip(layout.interface.inputs.columns, unpack(row.state), strict=True))
+    flags = (field.name for field, x in pairs if x and field.name.endswith(MISSING))
+    missing = tuple(name.removesuffix(MISSING) + "." for name in flags)
+
+    def shown(name: str, x: float) -> Any:
+        if f"{name}.".startswith(missing):
+            return None
+        return layout.labels[name][int(x)] if name in layout.labels else x
+
+    return [shown(field.name, x) for field, x in pairs]
+
+
+def _decided(layout: Layout, row: Row) -> tuple[Any, str | None]:
+    """Return the action, and as JSON the allowed set unless that held everything."""
+    actions, everything = layout.interface.actions, everything_allowed(layout.interface)
+    legal = np.frombuffer(row.legal or everything.tobytes(), everything.dtype)
+    limited = (legal != everything.ravel()).any()
+    if actions.kind == "continuous":
+        amounts = dict(zip(actions.names, row.chosen.tolist(), strict=True))
+        action = json.dumps(amounts) if len(amounts) > 1 else row.chosen.item()
+        return action, json.dumps(legal.reshape(2, -1).T.tolist()) if limited else None
+    names = np.compress(legal, actions.names).tolist() if actions.names else []
+    return row.label, row.offer or (json.dumps(names) if limited else None)
 
 
 def _moment(time: float) -> str:

@@ -1,5 +1,6 @@
 """`Sensor`: a named reading that declares its range or its categories."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pocketrl.base.checks import count, number
+from pocketrl.learning.layout import MISSING, stand_in
 from pocketrl.policy import Field, Inputs, PocketError
 
 TIMEOUT = 5.0  # seconds
@@ -45,6 +47,8 @@ class Sensor:
         timeout: Seconds that `read` may take, on a helper thread. With None, it runs on the
             caller's thread for as long as it takes.
         max_age: Seconds for which a pushed value is good. By default, until the next one.
+        optional: Whether the agent decides without it when it gives None or NaN, fails, or is too
+            old. It then reads as None.
     """
 
     def __init__(
@@ -61,6 +65,7 @@ class Sensor:
         sources: Sequence["Sensor"] = (),
         timeout: float | None = TIMEOUT,
         max_age: float | None = None,
+        optional: bool = False,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise PocketError(f"A sensor's first argument is its name, not {name!r}.")
@@ -84,7 +89,20 @@ class Sensor:
             ends = number(f"low of {name!r}", low), number(f"high of {name!r}", high)
             self.fields = (Field(name, shape, *ends),)
         self._columns = Inputs(self.fields).columns
-        self.size = len(self._columns)
+        self.size, self.optional = len(self._columns), False
+        if optional:
+            self._allow_missing()
+
+    def _allow_missing(self) -> None:
+        self.fields += (Field(self.name + MISSING, categories=2),)
+        self.optional = True
+
+    def or_missing(self) -> "Sensor":
+        """Return the same sensor, made `optional`."""
+        twin = copy.copy(self)
+        if not self.optional:
+            twin._allow_missing()
+        return twin
 
     def __repr__(self) -> str:
         return f"<Sensor {self.name}>"
@@ -94,7 +112,14 @@ class Sensor:
         return Sensor(name, function, sources=[self], **encoding)
 
     def numbers(self, reading: Any) -> list[float]:
-        """Return a reading as raw numbers, or refuse it."""
+        """Return a reading as raw numbers, or refuse it. An optional one ends in its flag."""
+        if not self.optional:
+            return self._numbers(reading)
+        if any(item is None or item != item for item in np.ravel(np.array(reading, object))):
+            return [*(float(stand_in(field)) for field in self._columns), 1.0]
+        return [*self._numbers(reading), 0.0]
+
+    def _numbers(self, reading: Any) -> list[float]:
         if self.size == 1 and isinstance(reading, int | float):
             return [self._number(reading, self._columns[0])]
         several = isinstance(reading, tuple | list) or getattr(reading, "ndim", 0) > 0
@@ -105,9 +130,11 @@ class Sensor:
 
     def reading(self, numbers: Sequence[float]) -> Any:
         """Undo `numbers`."""
+        if self.optional and numbers[-1]:
+            return None
         items: list[Any] = [
             (self.labels[int(x)] if self.labels else int(x)) if field.categories else x
-            for x, field in zip(numbers, self._columns, strict=True)
+            for x, field in zip(numbers[: self.size], self._columns, strict=True)
         ]
         return items[0] if self.size == 1 else tuple(items)
 

@@ -8,31 +8,19 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pocketrl.device.database import Database, Location
-from pocketrl.learning import Transitions
+from pocketrl.learning import Transitions, transition_dtype
+from pocketrl.learning.experience import RECORD_VERSION, blank, everything_allowed
+from pocketrl.learning.layout import Layout, Translation
 
 MAX_WAITING = 100_000  # decisions after which one that still waits gets the default
 KEPT_DAYS, KEPT_EPISODES = 3660, 10_000
-
-SCHEMA = (
-    "CREATE TABLE notes (name TEXT PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID",
-    "CREATE TABLE progress (id INTEGER PRIMARY KEY, json TEXT NOT NULL)",
-    """CREATE TABLE decisions (
-        id INTEGER PRIMARY KEY, time REAL NOT NULL, day TEXT NOT NULL, episode INTEGER NOT NULL,
-        state BLOB NOT NULL, action INTEGER NOT NULL, source TEXT NOT NULL, deadline REAL,
-        given REAL, earned REAL, next_state BLOB, next_legal BLOB, outcome TEXT)""",
-    "CREATE INDEX waiting ON decisions (deadline) WHERE deadline IS NOT NULL",
-    "CREATE TABLE experience (id INTEGER PRIMARY KEY, transition BLOB NOT NULL)",
-    "CREATE TABLE arrays (name TEXT PRIMARY KEY, dtype TEXT, shape TEXT, data BLOB)",
-    """CREATE TABLE days (
-        day TEXT, action INTEGER, decisions INTEGER, reward REAL, PRIMARY KEY (day, action)
-    ) WITHOUT ROWID""",
-    "CREATE TABLE episodes (id INTEGER PRIMARY KEY, decisions INTEGER, reward REAL)",
-)
 
 
 class Row(NamedTuple):
@@ -43,7 +31,7 @@ class Row(NamedTuple):
     day: str
     episode: int
     state: bytes
-    action: int
+    action: Any  # an index, or the numbers of ranges as doubles
     source: str  # best, explored or rule
     deadline: float | None = None  # on the scale of `Progress.age`; set only while it waits
     given: float | None = None  # by the app
@@ -51,6 +39,19 @@ class Row(NamedTuple):
     next_state: bytes | None = None
     next_legal: bytes | None = None
     outcome: str | None = None  # step, ended, cut, gap or failed; None while it is open
+    layout: int = 1  # in which the states and the action are given
+    label: str = ""  # the action's name
+    legal: bytes | None = None
+    probability: float = 0.0
+    version: int = 0
+    release: int = 0
+    simulated: bool = False
+    waited: float = 0.0
+    offer: str | None = None  # JSON: the id and the readings of each allowed item
+
+    @property
+    def chosen(self) -> Any:
+        return np.array(unpack(self.action)) if isinstance(self.action, bytes) else self.action
 
 
 class Progress:
@@ -64,6 +65,10 @@ class Progress:
         self.open = False  # whether the latest decision is
         self.time: float | None = None  # the clock, when last seen
         self.age = 0.0  # seconds lived; unlike the clock, it never goes back
+        self.leap: float | None = None  # a reading far ahead of that, until the next bears it out
+        self.ahead: float | None = None  # the clock less `age`, from before the clock went back
+        self.version = 0  # counts the changes of what has been learned
+        self.masked = False  # whether any named action was ever forbidden
         self.intervals: list[float] = []  # between the latest decisions
         self.simulated_until: float | None = None
         self.real = False  # whether any decision was made outside a simulation
@@ -86,7 +91,11 @@ class Store:
     """Every method but `close` runs inside `transaction`, where `progress` is current."""
 
     def __init__(self, location: Location, *, write: bool = True) -> None:
-        self.database = Database(location, SCHEMA if write else ())
+        self.database = Database(location, write=write)
+        if not write:
+            self.database.read_as_latest()
+        self._layouts: dict[int, Layout] = {}
+        self._translations: dict[int, Translation] = {}
         self.execute, self.close = self.database.execute, self.database.close
         self.progress, self._writes = Progress(), write
 
@@ -105,6 +114,21 @@ class Store:
 
     def set_note(self, name: str, value: Any) -> None:
         self.execute("REPLACE INTO notes VALUES (?, ?)", name, json.dumps(value))
+
+    def layout(self, id: int) -> Layout:
+        if id not in self._layouts:
+            (text,) = self.execute("SELECT json FROM layouts WHERE id = ?", id).fetchone()
+            self._layouts[id] = Layout.from_dict(json.loads(text))
+        return self._layouts[id]
+
+    def everything_allowed(self, layout: int) -> bytes:
+        return everything_allowed(self.layout(layout).interface).tobytes()
+
+    def translation(self, layout: int, target: Layout) -> Translation:
+        known = self._translations.get(layout)
+        if known is None or known.target is not target:
+            known = self._translations[layout] = Translation(self.layout(layout), target)
+        return known
 
     def decision(self, id: int) -> Row | None:
         found = self.execute("SELECT * FROM decisions WHERE id = ?", id).fetchone()
@@ -130,16 +154,17 @@ class Store:
     def add_decision(self, row: Row, capacity: int) -> None:
         self.put(row)
         self.execute("DELETE FROM decisions WHERE id = ? AND deadline IS NULL", row.id - capacity)
-        count = "ON CONFLICT DO UPDATE SET decisions = decisions + 1 RETURNING decisions"
-        day = f"INSERT INTO days VALUES (?, ?, 1, 0) {count}"
-        if self.execute(day, row.day, row.action).fetchall() == [(1,)]:
+        count = "SET decisions = decisions + 1 WHERE"
+        day = row.day, row.label
+        if not self.execute(f"UPDATE days {count} day = ? AND action = ?", *day).rowcount:
+            self.execute("INSERT INTO days VALUES (?, ?, 1, 0)", *day)
             self.execute(
                 "DELETE FROM days WHERE day < "
                 "(SELECT DISTINCT day FROM days ORDER BY day DESC LIMIT 1 OFFSET ?)",
                 KEPT_DAYS,
             )
-        episode = f"INSERT INTO episodes VALUES (?, 1, 0) {count}"
-        if self.execute(episode, row.episode).fetchall() == [(1,)]:
+        if not self.execute(f"UPDATE episodes {count} id = ?", row.episode).rowcount:
+            self.execute("INSERT INTO episodes VALUES (?, 1, 0)", row.episode)
             self.execute("DELETE FROM episodes WHERE id <= ?", row.episode - KEPT_EPISODES)
 
     def put(self, row: Row) -> None:
@@ -148,23 +173,63 @@ class Store:
     def credit(self, row: Row, reward: float) -> None:
         """Add a reward to the history of the day and the episode of its decision."""
         add = "SET reward = reward + ? WHERE"
-        self.execute(f"UPDATE days {add} day = ? AND action = ?", reward, row.day, row.action)
+        self.execute(f"UPDATE days {add} day = ? AND action = ?", reward, row.day, row.label)
         self.execute(f"UPDATE episodes {add} id = ?", reward, row.episode)
 
-    def taken(self, day: str, action: int) -> int:
+    def taken(self, day: str, action: str) -> int:
         query = "SELECT total(decisions) FROM days WHERE day = ? AND action = ?"
         return int(self.execute(query, day, action).fetchone()[0])
 
-    def add_experience(self, transition: Transitions, capacity: int) -> None:
+    def record_of(self, row: Row) -> Transitions:
+        """Return a decision that is complete as one record, in the decision's own layout."""
+        dtype = transition_dtype(self.layout(row.layout).interface)
+        allowed = dtype["legal"]
+        legal, next_legal = (
+            np.frombuffer(data or self.everything_allowed(row.layout), allowed)[0]
+            for data in (row.legal, row.next_legal)
+        )
+        fields = {
+            **row._asdict(),
+            "state": unpack(row.state),
+            "action": row.chosen,
+            "reward": (row.given or 0) + (row.earned or 0),
+            "next_state": unpack(row.next_state or row.state),
+            "legal": legal,
+            "next_legal": next_legal,
+            "taught": row.source == "rule",
+            **{outcome: row.outcome == outcome for outcome in ("ended", "cut", "gap")},
+            "partial": False,
+        }
+        return np.array([tuple(fields[name] for name in dtype.names or ())], dtype)
+
+    def add_experience(self, row: Row, capacity: int) -> None:
         self.progress.transitions += 1
-        latest = self.progress.transitions
-        self.execute("INSERT INTO experience VALUES (?, ?)", latest, transition.tobytes())
+        latest, data = self.progress.transitions, self.record_of(row).tobytes()
+        values = latest, data, row.layout, RECORD_VERSION
+        self.execute("INSERT INTO experience VALUES (?, ?, ?, ?)", *values)
         self.execute("DELETE FROM experience WHERE id <= ?", latest - capacity)
 
-    def experience(self, after: int, dtype: np.dtype) -> Transitions:
+    def experience(self, after: int, layout: Layout, until: int = 2**62) -> Transitions:
         """Return the transitions that are still kept and came after number `after`."""
-        rows = self.execute("SELECT transition FROM experience WHERE id > ? ORDER BY id", after)
-        return np.frombuffer(b"".join([data for (data,) in rows]), dtype)
+        return self.numbered_experience(after, layout, until)[1]
+
+    def numbered_experience(
+        self, after: int, layout: Layout, until: int = 2**62
+    ) -> tuple[np.ndarray, Transitions]:
+        """Return their numbers too. Those whose action `layout` lacks are left out."""
+        query = "SELECT * FROM experience WHERE id > ? AND id <= ? ORDER BY id"
+        numbers, parts = [np.zeros(0, int)], [blank(layout.interface, 0)]
+        for (id, version), rows in groupby(self.execute(query, after, until), itemgetter(2, 3)):
+            translation, own, data = self.translation(id, layout), [], bytearray()
+            for number, transition, *_ in rows:
+                own.append(number)
+                data += transition
+            records = np.frombuffer(data, transition_dtype(translation.source.interface, version))
+            numbers.append(np.array(own)[translation.kept(records)])
+            parts.append(translation.transitions(records))
+            if version == 1:
+                parts[-1]["simulated"] = numbers[-1] <= (self.note("simulated through") or 0)
+        return np.concatenate(numbers), np.concatenate(parts)
 
     def trim(self, capacity: int) -> None:
         """Drop the decisions that a smaller capacity no longer holds."""
@@ -178,8 +243,15 @@ class Store:
             for name, dtype, shape, data in rows
         }
 
-    def set_arrays(self, group: str, arrays: Mapping[str, np.ndarray]) -> None:
-        self.execute("DELETE FROM arrays WHERE name GLOB ?", f"{group}/*")
+    def set_arrays(self, group: str, arrays: Mapping[str, np.ndarray]) -> bool:
+        """Replace a group of arrays, writing only those that differ. Return whether any did."""
+        query = "SELECT * FROM arrays WHERE name GLOB ?"
+        old = {row[0]: row for row in self.execute(query, f"{group}/*")}
+        changed = False
         for name, array in arrays.items():
-            described = f"{group}/{name}", array.dtype.str, json.dumps(array.shape)
-            self.execute("INSERT INTO arrays VALUES (?, ?, ?, ?)", *described, array.tobytes())
+            row = f"{group}/{name}", array.dtype.str, json.dumps(array.shape), array.tobytes()
+            if old.pop(row[0], None) != row:
+                self.execute("REPLACE INTO arrays VALUES (?, ?, ?, ?)", *row)
+                changed |= array.size > 1  # a lone number is a counter
+        self.database.execute_many("DELETE FROM arrays WHERE name = ?", ([name] for name in old))
+        return changed or bool(old)

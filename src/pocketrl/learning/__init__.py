@@ -1,12 +1,11 @@
 """What learns without JAX: update rules, exploration, tables, replay and a small DQN."""
 
+from pocketrl.learning.catalog import LEARNERS
 from pocketrl.learning.dqn import DQN
 from pocketrl.learning.experience import Replay, Transitions, transition_dtype
 from pocketrl.learning.exploration import EpsilonGreedy, Exploration, Situation, at_random
 from pocketrl.learning.learner import Learner
 from pocketrl.learning.tabular import QLearning, Sarsa
-
-LEARNERS: dict[str, type[DQN | QLearning]] = {each.kind: each for each in (DQN, QLearning, Sarsa)}
 
 __all__ = [
     "DQN",

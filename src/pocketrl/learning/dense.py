@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pocketrl.base.errors import PocketError
 from pocketrl.learning.adam import adam, corrections
-from pocketrl.policy.layers import Dense, Dueling, Layer, Standardize
+from pocketrl.policy.layers import Dense, Dueling, Flatten, Layer, Standardize
 from pocketrl.policy.network import Network, Weights
 
 DERIVATIVES = {  # of each activation, from its output
@@ -19,8 +20,9 @@ TINY = 1e-24
 
 
 def is_trainable(layers: Sequence[Layer]) -> bool:
-    """Whether `layers` are dense, between an optional Standardize and an optional Dueling."""
-    dense = layers[isinstance(layers[0], Standardize) : len(layers) - (layers[-1] == Dueling())]
+    """Whether `layers` are dense, after any Standardize and before any Dueling or Flatten."""
+    head = layers[-1] in (Dueling(), Flatten(2))
+    dense = layers[isinstance(layers[0], Standardize) : len(layers) - head]
     return all(isinstance(layer, Dense) for layer in dense) and (
         bool(dense) and getattr(dense[-1], "activation", "") == "linear"
     )
@@ -60,6 +62,17 @@ class DenseNet:
         pairs = zip(weights, self._shapes, strict=True)
         parts = [np.ravel(layer[name]) for layer, shapes in pairs for name in shapes]
         return np.concatenate(parts, dtype=np.float32)
+
+    def check(self, name: str, flat: np.ndarray) -> None:
+        """Refuse weights of another size, or ones that overflow within the readings' ranges."""
+        if flat.size != self.size:
+            raise PocketError(f"{name} holds {flat.size:,} weights, not {self.size:,}.")
+        inputs = self.network.inputs
+        corners = np.nan_to_num(inputs.bounds.astype("f4"), posinf=1e3, neginf=-1e3)
+        with np.errstate(all="ignore"):
+            outputs = self.forward(self.views(flat), inputs.encode(np, corners))[-1]
+        if not (np.abs(outputs) < 1e18).all():
+            raise PocketError(f"The weights in {name} do not give finite values.")
 
     def forward(self, weights: Weights, encoded: np.ndarray) -> list[np.ndarray]:
         """Return what enters each layer, and last the action values."""

@@ -7,10 +7,10 @@ import numpy as np
 
 from pocketrl.base.checks import count, number
 from pocketrl.learning.anchor import Anchor
-from pocketrl.learning.dense import DenseNet, adam_step, flush_tiny
+from pocketrl.learning.dense import DenseNet, adam_step, flush_tiny, is_trainable
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import Familiarity
-from pocketrl.learning.learner import GAMMA, learning_rates
+from pocketrl.learning.learner import GAMMA, Arrays, FullLearner, known_scaling, learning_rates
 from pocketrl.learning.targets import q_target
 from pocketrl.policy import Interface, Network, PocketError, Policy
 from pocketrl.policy.distributions import pick
@@ -30,10 +30,11 @@ INPUT_SPREAD, LEAST_SPREAD, INPUT_CLIP, INPUT_TRACKING = 0.7, 0.05, 5.0, 0.02
 OPTIMISM = 1.0  # the bonus for reaching an untried action, in spreads of the rewards
 LONGEST_HORIZON = 10_000  # steps, where gamma sets none
 MARGIN = 0.1  # by which a teacher's action should lead, in spreads of the targets
+SETTLED_RUNS = 200  # the first runs move fast, which would undo weights that are already trained
 TEACHING_LASTS = 3  # times as many steps of its own as the agent was taught
 
 
-class DQN:
+class DQN(FullLearner):
     """Each run samples the replay, fixes its targets, and takes minibatch steps of Adam.
 
     The weights that act are a running average of the ones that learn. Steps are measured in
@@ -50,10 +51,12 @@ class DQN:
         target_every: Runs between refreshes of the target network.
         run_every: New transitions that earn one run. By default 2, rising to 24 with age.
         weight_decay: The pull of the weights towards 0, or from a policy file towards its `Anchor`.
+        scaling: Whether readings are scaled as `measured`, or by their `declared` ranges.
         origin: A policy to start from; an `Agent` sets it from its `policy`.
     """
 
     kind = "dqn"
+    shared, federated = ("learning", "acting", "tries"), ("learning", "acting")
 
     def __init__(
         self,
@@ -67,6 +70,7 @@ class DQN:
         target_every: int = 1,
         run_every: int | None = None,
         weight_decay: float = 0.7,
+        scaling: str = "measured",
         origin: Policy | None = None,
     ) -> None:
         hidden = HIDDEN if hidden is None else hidden
@@ -81,17 +85,24 @@ class DQN:
         self.target_every = count("target_every", target_every, 10**9)
         self._run_every = None if run_every is None else count("run_every", run_every, 10**9)
         self.weight_decay = number("weight_decay", weight_decay, 0)
-        self.origin = origin
+        self.scaling, self.origin = known_scaling(scaling), origin
 
     @property
     def layout(self) -> dict[str, Any]:
-        """The settings without which saved arrays make no sense."""
         return {} if self.origin else {"hidden": self.hidden}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"gamma": self.gamma, "hidden": self.hidden, "scaling": self.scaling}
 
     @property
     def run_every(self) -> int:
         least, most = RUN_EVERY
         return self._run_every or min(max(least * self.seen // SCARCE, least), most)
+
+    @classmethod
+    def starts_from(cls, policy: Policy) -> bool:
+        return policy.head == "values" and is_trainable(policy.layers)
 
     def start(self, interface: Interface, rng: "np.random.Generator") -> None:
         origin, actions = self.origin, interface.actions.outputs
@@ -143,7 +154,7 @@ class DQN:
         )
         encode = self.interface.inputs.encode
         states, next_states = encode(np, sample["state"]), encode(np, sample["next_state"])
-        if not self.origin:
+        if not self.origin and self.scaling == "measured":
             self._track_inputs(states.reshape(-1, states.shape[-1]))
         if self.runs % self.target_every == 0:
             self.frozen[:] = self.online
@@ -259,6 +270,41 @@ class DQN:
             head="values",
             training={"algo": self.kind, "settings": settings, "steps": self.seen},
         )
+
+    def resume(self, policy: Policy, replay: Transitions) -> bool:
+        self._flat[:3] = self.net.flatten(policy.weights)
+        self.familiarity.add(replay["state"], replay["action"])
+        self.seen, self.runs = len(replay), min(len(replay) // 2, SETTLED_RUNS)
+        if self.anchor:
+            self.anchor.weights[:] = self.averaged
+        return True
+
+    def share(self) -> dict[str, np.ndarray]:
+        """The optimiser's state stays behind."""
+        arrays = self.online, self.averaged, self.familiarity.counts
+        return {name: array.copy() for name, array in zip(self.shared, arrays, strict=True)}
+
+    def check(self, arrays: Arrays) -> None:
+        for name in self.federated:
+            self.net.check(name, arrays[name])
+            if not self.origin and not (self.net.views(arrays[name])[0]["scale"] > 0).all():
+                raise PocketError(f"The weights in {name} do not give finite values.")
+        if "tries" in arrays and arrays["tries"].size != self.familiarity.counts.size:
+            raise PocketError("tries does not hold a count for each reading and action.")
+
+    def take(self, arrays: Arrays) -> None:
+        self.online[:] = self.frozen[:] = arrays["learning"]
+        self.averaged[:] = arrays["acting"]
+
+    def follow(self, arrays: Arrays, experience: int) -> None:
+        self.take(arrays)
+        if "tries" in arrays:
+            counts = self.familiarity.counts
+            np.maximum(counts, arrays["tries"].reshape(counts.shape), out=counts)
+        if self.anchor:
+            self.anchor.follow(self.online, experience)
+        else:
+            self.runs = max(self.runs, min(experience // 2, SETTLED_RUNS))
 
     def save(self) -> dict[str, np.ndarray]:
         counters = np.array([self.runs, self.updates, self.seen, self.taught], np.int64)

@@ -1,6 +1,7 @@
 """When to leave the best known action, and for which other."""
 
 import bisect
+import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from pocketrl.base.errors import PocketError
 
 FLOOR, OPENING = 0.04, 20  # the default epsilon is OPENING / step, down to FLOOR
 HOLD = 16
+LEAST_SPREAD = 0.03  # of the noise on a range, as a share of it
 
 
 class Situation(NamedTuple):
@@ -29,10 +31,15 @@ Exploration = Callable[[Situation, "np.random.Generator"], int | None]
 Schedule = float | Mapping[int, float] | Callable[[int], float]
 
 
+def top(scores: np.ndarray, legal: np.ndarray) -> np.ndarray:
+    """Return which of the legal actions have the highest score."""
+    scores = np.where(legal, scores, -np.inf)
+    return scores == scores[scores.argmax()]
+
+
 def best_action(scores: np.ndarray, legal: np.ndarray, rng: "np.random.Generator | None") -> int:
     """Return the legal action with the highest score. With `rng`, ties break at random."""
-    scores = np.where(legal, scores, -np.inf)
-    (best,) = (scores == scores[scores.argmax()]).nonzero()
+    (best,) = top(scores, legal).nonzero()
     return int(best[0] if rng is None or len(best) == 1 else rng.choice(best))
 
 
@@ -56,6 +63,17 @@ class EpsilonGreedy:
         self.hold, self.curious = count("hold", hold, 1024), curious
         self.epsilon = epsilon if callable(epsilon) else _stairs(epsilon)
 
+    def chances(self, situation: Situation) -> tuple[np.ndarray, float]:
+        """Return the chance of exploring with each action, and that of leaving it to the best."""
+        legal, rest = situation.legal, 1.0
+        chances = np.zeros(len(legal))
+        if self.curious and situation.tries is not None:
+            least = top(-situation.tries, legal)
+            curiosity = 1 / (1 + float(situation.tries[least][0]) ** 2)
+            chances, rest = curiosity * least / least.sum(), 1 - curiosity
+        epsilon = min(max(self.epsilon(situation.step), 0.0), 1.0)
+        return chances + rest * epsilon * legal / legal.sum(), rest * (1 - epsilon)
+
     def __call__(self, situation: Situation, rng: "np.random.Generator") -> int | None:
         if self.curious and situation.tries is not None:
             least = best_action(-situation.tries, situation.legal, rng)
@@ -71,6 +89,47 @@ class EpsilonGreedy:
             return None
         legal = np.flatnonzero(situation.legal)
         return int(legal[int(which * len(legal))])
+
+
+def probability_of(
+    action: int, exploration: Exploration, situation: Situation, wander: float
+) -> float:
+    """Return the chance that an action had, or 0 under an app's own function, which cannot tell.
+
+    `wander` is the chance that a random action was taken before `exploration` was asked.
+    """
+    uniform = 1 / int(situation.legal.sum())
+    if exploration is at_random:
+        return uniform
+    if type(exploration) is not EpsilonGreedy:
+        return 0.0
+    chances, rest = exploration.chances(situation)
+    best = top(situation.values, situation.legal)
+    own = float(chances[action] + rest * best[action] / best.sum())
+    return wander * uniform + (1 - wander) * own
+
+
+def near(
+    best: np.ndarray, legal: np.ndarray, spread: float, epsilon: float, rng: "np.random.Generator"
+) -> tuple[np.ndarray, float, bool]:
+    """Return numbers near the `best`, or with chance `epsilon` anywhere within `legal` [2, K].
+
+    Also return their density, and whether they are from anywhere. The noise is normal, `spread` is
+    a share of each range, and the ends reflect it. A choice that has no density gives 0.
+    """
+    free = legal[1] > legal[0]
+    if not free.any():
+        return legal[0], 0.0, False
+    width = np.where(free, legal[1] - legal[0], 1)
+    centre, anywhere = (best - legal[0]) / width, bool(rng.random() < epsilon)
+    share = rng.random(len(best)) if anywhere else centre + spread * rng.standard_normal(len(best))
+    share = (1 - np.abs(1 - share % 2)) * free
+    density = epsilon * anywhere
+    if spread:
+        images = np.stack([share, -share, 2 - share, share - 2, share + 2]) - centre
+        heights = np.exp(-0.5 * (images / spread) ** 2).sum(axis=0) / (spread * math.tau**0.5)
+        density = epsilon + (1 - epsilon) * heights[free].prod()
+    return legal[0] + share * width, float(min(density / width.prod(), 1e30)), anywhere
 
 
 def from_nothing() -> EpsilonGreedy:

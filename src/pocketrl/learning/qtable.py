@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pocketrl.learning.adapting import decode
 from pocketrl.learning.grid import Grid
 from pocketrl.policy import Interface
 from pocketrl.policy.network import Weights
@@ -84,11 +85,7 @@ class QTable:
 
     def take_weights(self, weights: Weights) -> None:
         """Start from the weights of a `Table` layer, counting each of its values as one try."""
-        raw, plan = weights[0]["keys"], self.inputs.encoding
-        if plan is not None:
-            parts = np.where(plan.one_hot, raw * plan.offset, raw / plan.scale + plan.offset)
-            raw = parts @ (plan.source[:, None] == np.arange(self.cells.shape[1]))
-        rows = self.rows(raw)
+        rows = self.rows(decode(self.inputs, weights[0]["keys"]))
         self.values[rows], self.tries[rows] = weights[0]["values"], 1
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from pocketrl.base.checks import count, number
+from pocketrl.learning.adapting import is_table
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import BINS
-from pocketrl.learning.learner import GAMMA, learning_rates
+from pocketrl.learning.learner import GAMMA, Arrays, FullLearner, learning_rates
 from pocketrl.learning.qtable import QTable
 from pocketrl.learning.targets import q_target, sarsa_target
 from pocketrl.policy import Interface, Policy
@@ -21,7 +22,7 @@ KEPT_WHEN_FULL = 0.9
 FILE_TRIES = 64  # real tries of an action over which they replace a policy file's value
 
 
-class QLearning:
+class QLearning(FullLearner):
     """Each sweep moves every value towards the mean of its targets over the replay.
 
     The replay is thus a model with counts, and sweeps are value iteration on it. A state that has
@@ -37,6 +38,7 @@ class QLearning:
     """
 
     kind = "q-learning"
+    shared = ("cells", "values", "tries")
 
     def __init__(
         self,
@@ -56,16 +58,26 @@ class QLearning:
 
     @property
     def layout(self) -> dict[str, Any]:
-        """The settings without which saved arrays make no sense."""
         return {} if self.origin else {"bins": self.bins}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"gamma": self.gamma, "bins": self.bins}
 
     @property
     def run_every(self) -> int:
         return max(LEAST_RUN, len(self._steps) // 64)
 
+    @classmethod
+    def starts_from(cls, policy: Policy) -> bool:
+        return is_table(policy)
+
     def start(self, interface: Interface, rng: "np.random.Generator") -> None:
         inherited = self.origin.training.get("settings", {}) if self.origin else {}
         self.bins = inherited.get("bins", self.bins)
+        if self.origin and isinstance(self.bins, Mapping):  # the app may have lost a sensor since
+            names = {field.name for field in interface.inputs.fields}
+            self.bins = {name: bins for name, bins in self.bins.items() if name in names}
         self.gamma = inherited.get("gamma", GAMMA) if self._gamma is None else self._gamma
         self.interface, self.table = interface, QTable(interface, self.bins)
         self._file = QTable(interface, self.bins)
@@ -152,8 +164,29 @@ class QLearning:
             (Table(self.interface.actions.outputs, nearest=True),),
             self.table.weights(),
             head="values",
-            training={"algo": self.kind, "settings": {"gamma": self.gamma, "bins": self.bins}},
+            training={"algo": self.kind, "settings": self.settings},
         )
+
+    def resume(self, policy: Policy, replay: Transitions) -> bool:
+        self.table.take_weights(policy.weights)
+        self.table.tries[:] = 0
+        rows = self.table.rows(replay["state"])
+        np.add.at(self.table.tries, (rows, replay["action"]), 1)
+        return True
+
+    def share(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self.table, name).copy() for name in self.shared}
+
+    def take(self, arrays: Arrays) -> None:
+        """Take another table's rows, as far as there is room, wherever it has tried an action."""
+        busiest = np.argsort(-arrays["tries"].sum(axis=1), kind="stable")[: self.max_states]
+        cells, values, tries = (arrays[name][busiest] for name in self.shared)
+        own = self.table
+        rows = own.rows(own.grid.centres(cells))
+        theirs = (tries > 0) | (own.tries[rows] == 0)
+        own.values[rows] = np.where(theirs, values, own.values[rows])
+        own.tries[rows] = np.maximum(tries, own.tries[rows])
+        own.novelty[rows] = 1 / (1 + own.tries[rows])
 
     def save(self) -> dict[str, np.ndarray]:
         return {**self.table.save(), "runs": np.array(self.runs)}
@@ -170,7 +203,6 @@ class Sarsa(QLearning):
     """
 
     kind = "sarsa"
-    epsilon = 0.05
 
     def target(
         self, reward: np.ndarray, discount: np.ndarray, next_q: np.ndarray, next_legal: np.ndarray

@@ -78,7 +78,7 @@ def read_transitions(message: Message, interface: Interface) -> tuple[Transition
     size, actions = len(message["action"]), interface.actions.outputs
     if not 1 <= size <= MAX_BATCH:
         raise PocketError(f"An upload holds 1 to {MAX_BATCH:,} transitions, not {size:,}.")
-    records = np.zeros(size, transition_dtype(interface))
+    records = np.zeros(size, transition_dtype(interface, 1))
     records["next_legal"] = True
     for name in records.dtype.names or ():
         if message.get(name) is not None:

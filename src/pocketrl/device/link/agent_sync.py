@@ -12,8 +12,9 @@ from pocketrl.device.learner_state import LearnerState
 from pocketrl.device.link.link import SURPRISED_EPSILON, SURPRISED_STEPS, Link, log
 from pocketrl.device.link.settings import Cloud
 from pocketrl.device.link.transport import Denied
-from pocketrl.learning import DQN, QLearning, Transitions, sharing
+from pocketrl.learning import DQN, QLearning, Transitions, transition_dtype
 from pocketrl.learning.dyna import Dyna
+from pocketrl.learning.experience import as_version
 from pocketrl.learning.grid import BINS
 from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.policy import MAX_AGENT_BYTES
@@ -23,7 +24,6 @@ from pocketrl.protocol.messages import FEDERATED, MAX_WAIT, SHARED, Message
 SYNC_EVERY = 60.0
 WATCHED = 2000  # recent transitions in the model that notices surprises
 OUTWEIGHED = 3  # times the device's own experience
-SETTLED_RUNS = 200  # a DQN's first runs move fast, which would undo a fleet's trained weights
 
 
 class AgentSync(Link):
@@ -47,7 +47,8 @@ class AgentSync(Link):
                 "A table's rows are readings, which a federated fleet's token does not let leave "
                 "the device. Use the dqn learner, or a shared fleet."
             )
-        super().__init__(cloud, learner_state.store, lock, journal.dtype, SYNC_EVERY)
+        dtype = transition_dtype(learner_state.layout.interface, 1)
+        super().__init__(cloud, learner_state.store, lock, dtype, SYNC_EVERY)
         self.learner_state, self.journal = learner_state, journal
         self._watcher: Dyna | None = None
         self._watched = self._surprised_until = 0
@@ -108,7 +109,7 @@ class AgentSync(Link):
                 view.interface, bins=getattr(self.learner_state.learner, "bins", BINS)
             )
             self._watched = max(latest - WATCHED // 2, 0)
-        steps = view.transitions(self.store.experience(self._watched, self.journal.dtype))
+        steps = view.transitions(self.journal.experience(self._watched))
         numbers = range(latest - len(steps) + 1, latest + 1)
         surprises = self._watcher.absorb(steps, [1] * len(steps))
         for number, surprise, ended in zip(numbers, surprises, steps["ended"], strict=True):
@@ -120,7 +121,8 @@ class AgentSync(Link):
         with self._lock, self.store.transaction() as progress:
             cursor = self.store.note(self.cloud.mode) or 0
             if self.cloud.mode == SHARED and cursor < progress.transitions:
-                for record in self.store.experience(cursor, self.journal.dtype):
+                interface = self.learner_state.layout.interface
+                for record in as_version(self.journal.experience(cursor), interface, 1):
                     self.outbox.add(record.tobytes(), bool(record["ended"]))
                 self.outbox.write()
                 self.store.set_note(SHARED, progress.transitions)
@@ -135,13 +137,15 @@ class AgentSync(Link):
         steps = trained - cursor if follows else trained
         self.learner_state.ready()
         if steps > 0 and isinstance(self.learner_state.learner, DQN):
-            weights = messages.write_arrays(sharing.network_weights(self.learner_state.learner))
+            learner = self.learner_state.learner
+            weights = messages.write_arrays({k: learner.share()[k] for k in learner.federated})
             epoch = self.following["epoch"] if follows else None
             self.outbox.seal({**weights, "steps": steps, "epoch": epoch}, steps)
         self.store.set_note(FEDERATED, trained)
 
     def _outgoing(self, records: Transitions) -> Transitions:
-        return self.learner_state.view.transitions(records)
+        view = self.learner_state.view
+        return as_version(view.transitions(records), view.interface, 1)
 
     def _describe(self) -> Message:
         with self.store.transaction():
@@ -227,21 +231,14 @@ class AgentSync(Link):
             table = messages.read_table(model, learner.interface)
             if self._is_undone(following):
                 learner.start(learner.interface, np.random.default_rng(self.learner_state.seed))
-            sharing.take_table(learner, table)
-            return learner.save()
+            learner.take(table)
+            return dict(learner.save())
         if not isinstance(learner, DQN):
             raise Denied("The agent runs a policy that cannot learn.")
-        weights = messages.read_arrays(model, "learning", "acting")
-        sharing.check_network(learner, weights)
-        if self.cloud.mode == SHARED:
-            counts = learner.familiarity.counts
-            tries = messages.read_arrays(model, "tries")["tries"].reshape(counts.shape)
-            np.maximum(counts, tries, out=counts)
-        sharing.blend_network(learner, weights)
-        if learner.anchor:
-            learner.anchor.follow(learner.online, following["experience"])
-        else:
-            learner.runs = max(learner.runs, min(following["experience"] // 2, SETTLED_RUNS))
+        names = learner.shared if self.cloud.mode == SHARED else learner.federated
+        weights = messages.read_arrays(model, *names)
+        learner.check(weights)
+        learner.follow(weights, following["experience"])
         return learner.save()
 
     def _turn(self) -> float:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from pocketrl.base.checks import count, number
-from pocketrl.device.callbacks import MAX_ACTIONS
+from pocketrl.device.actions import MAX_ACTIONS
 from pocketrl.device.database import Location, home
 from pocketrl.device.link.link import SURPRISED_EPSILON, SURPRISED_STEPS, Link
 from pocketrl.device.link.settings import Cloud, Criteria, Status, require_criteria, when_online
@@ -96,7 +96,7 @@ class Client(Link):
         )
         try:
             self._restore(opened)
-            dtype = transition_dtype(self.interface)
+            dtype = transition_dtype(self.interface, 1)
             super().__init__(cloud, opened, threading.RLock(), dtype, SYNC_EVERY)
         except BaseException:
             opened.close()

@@ -24,6 +24,10 @@ class NoBattery(Absent):
     """A back end can see the machine's power supplies, and none is a battery."""
 
 
+class NotYet(Exception):
+    """The hardware is there, but has no reading just now."""
+
+
 def current() -> str:
     """Return the name of this machine's back end."""
     if sys.platform == "ios":
@@ -42,6 +46,8 @@ def read(name: str) -> Any:
         if function is None:
             raise Absent(f"the {platform} back end cannot read it")
         return function()
+    except NotYet as cause:
+        raise SensorError(f"Sensor {name!r} has no reading yet: {cause}.") from cause
     except Absent as absent:
         raise MissingSensor(
             f"This machine has no {name!r} sensor: {absent}. Leave it out, or give its value with "

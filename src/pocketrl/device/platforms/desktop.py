@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pocketrl.device.platforms import Absent, NoBattery
+from pocketrl.device.platforms import Absent, NoBattery, NotYet
 
 
 def battery() -> float:
@@ -11,7 +11,7 @@ def battery() -> float:
 
 def charging() -> bool:
     if (plugged := _status().power_plugged) is None:
-        raise Absent("psutil cannot tell whether it is plugged in")
+        raise NotYet("psutil cannot tell whether it is plugged in")
     return plugged
 
 

@@ -3,7 +3,7 @@ the host app pushes those."""
 
 from typing import Any
 
-from pocketrl.device.platforms import Absent
+from pocketrl.device.platforms import Absent, NotYet
 
 UNKNOWN, UNPLUGGED = 0, 1  # UIDeviceBatteryState
 LANDSCAPE = (3, 4)  # UIDeviceOrientation
@@ -38,7 +38,7 @@ def orientation() -> bool:
     if not _get(device.isGeneratingDeviceOrientationNotifications):
         device.beginGeneratingDeviceOrientationNotifications()
     if device.orientation == UNKNOWN:
-        raise Absent("UIDevice does not know its orientation yet")
+        raise NotYet("UIDevice does not know its orientation yet")
     return device.orientation not in LANDSCAPE
 
 

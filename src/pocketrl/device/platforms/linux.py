@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from pocketrl.device.platforms import STANDARD_GRAVITY, Absent, NoBattery, command
+from pocketrl.device.platforms import STANDARD_GRAVITY, Absent, NoBattery, NotYet, command
 
 SYS = Path("/sys")
 GPS_REPORTS = 12  # gpsd opens with a few lines about itself and its devices
@@ -27,7 +27,7 @@ def charging() -> bool:
     if any(feeds):
         return any(online not in ("", "0") for online in feeds)
     if not {"Charging", "Discharging", "Full", "Not charging"}.intersection(states):
-        raise Absent("neither the battery nor a charger says whether it is plugged in")
+        raise NotYet("neither the battery nor a charger says whether it is plugged in")
     return "Discharging" not in states
 
 
@@ -58,7 +58,7 @@ def locked() -> bool:
     # A service has no session of its own, so ask for its user's graphical one.
     session = command("loginctl", "show-user", str(os.getuid()), "-p", "Display", "--value").strip()
     if not session:
-        raise Absent("this user has no graphical session")
+        raise NotYet("this user has no graphical session")
     return (
         command("loginctl", "show-session", session, "-p", "LockedHint", "--value").strip() == "yes"
     )
@@ -131,8 +131,18 @@ def _industrial(kind: str, *axes: str) -> list[float]:
     """Read channels of the first Industrial I/O device that has them."""
     for device in sorted(SYS.glob("bus/iio/devices/iio:device*")):
         if any((device / f"in_{kind}{axes[0]}_{form}").exists() for form in ("input", "raw")):
-            return [_channel(device, kind, axis) for axis in axes]
+            values = [_channel(device, kind, axis) for axis in axes]
+            return _mounted(device, kind, values) if len(axes) == 3 else values
     raise Absent(f"no device in {SYS}/bus/iio has an in_{kind} channel")
+
+
+def _mounted(device: Path, kind: str, values: list[float]) -> list[float]:
+    """Turn a chip's own axes into the machine's, by the matrix that says how it is mounted."""
+    names = f"in_{kind}_mount_matrix", "in_mount_matrix", "mount_matrix"
+    if not (matrix := next(filter(None, (_text(device / name) for name in names)), "")):
+        return values
+    rows = (map(float, row.split(",")) for row in matrix.split(";"))
+    return [sum(m * x for m, x in zip(row, values, strict=True)) for row in rows]
 
 
 def _channel(device: Path, kind: str, axis: str) -> float:
@@ -152,4 +162,4 @@ def _fix(*keys: str) -> list[float]:
         has_fix = report.get("class") == "TPV" and report.get("mode", 0) >= 2
         if has_fix and all(key in report for key in keys):
             return [report[key] for key in keys]
-    raise Absent(f"gpsd has no fix with {' and '.join(keys)}")
+    raise NotYet(f"gpsd has no fix with {' and '.join(keys)}")

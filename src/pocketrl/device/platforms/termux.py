@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from pocketrl.device.platforms import STANDARD_GRAVITY, Absent, command
+from pocketrl.device.platforms import STANDARD_GRAVITY, Absent, NotYet, command
 
 
 def battery() -> float:
@@ -56,9 +56,10 @@ def speed() -> float:
 def _ask(*words: str) -> Any:
     answer = json.loads(command(*words) or "{}")
     if not answer:
-        raise Absent(f"{words[0]} printed nothing")
+        raise NotYet(f"{words[0]} printed nothing")
     if isinstance(answer, dict) and (error := answer.get("API_ERROR") or answer.get("error")):
-        raise Absent(f"{words[0]} said {error!r}")
+        no_fix = "failed to get location" in str(error).lower()
+        raise (NotYet if no_fix else Absent)(f"{words[0]} said {error!r}")
     return answer
 
 
