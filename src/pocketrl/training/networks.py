@@ -138,6 +138,8 @@ def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
     if inputs.kind == "image":
         return [*_convolutions(kind, _pixels(inputs.shape, stack)), *dense]
     unscaled = any(f.low is None and not (f.categories or f.image) for f in inputs.fields)
+    # What is worth remembering is often a rare category, which a crowd of common ones would drown.
+    unscaled |= bool(settings.memory) and any(f.categories for f in inputs.fields)
     layers: list[Layer] = [Standardize()] if settings.normalize and unscaled else []
     # The last image comes first, so that the others stay where they are.
     for field, span in reversed(list(zip(inputs.fields, inputs.spans(encoded=True), strict=True))):
