@@ -17,6 +17,7 @@ from pocketrl.worlds.catalog import FILE_ADVICE
 FAMILIES = {
     r"ALE/|\w+NoFrameskip-v[04]$": ("ale_py", "ale-py"),
     r"MiniGrid-|BabyAI-": ("minigrid", "minigrid"),
+    r"popgym-": ("popgym", "popgym"),
 }
 ADVICE = {  # for a file that is given in place of a world
     ".py": "Name the environment in it too, by its id or its class: {}:MyEnv-v0",
