@@ -141,7 +141,7 @@ def _recurrent_ppo(shape, threads, **settings):
 
 
 def peer(seeds="3"):
-    """RecurrentPPO with the RL Zoo's settings for `CartPoleNoVel-v1`. Its checks cost it nothing."""
+    """RecurrentPPO with the RL Zoo's settings for `CartPoleNoVel-v1`. Its checks are not timed."""
     import torch
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.env_util import make_vec_env
