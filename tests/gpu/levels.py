@@ -15,7 +15,7 @@ if not FULL_SWEEP:
     VIEWS = [("corridor", "features"), ("battery", "features"), ("eyecopter", "grayscale")]
     VIEWS += [("pendulum", "features")]
 # A card's sines and logarithms differ from a CPU's in the last bit. These worlds use them.
-INEXACT = ("cartpole", "soccer", "parking", "notifications", "pendulum", "thermostat")
+INEXACT = ("cartpole", "soccer", "parking", "notifications", "pendulum", "quadrotor", "thermostat")
 COPIES, STEPS = 16, 300
 
 

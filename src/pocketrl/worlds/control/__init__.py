@@ -4,4 +4,5 @@ from pocketrl.worlds.entry import Entry
 
 WORLDS = {
     "pendulum": Entry("pocketrl.worlds.control.pendulum:make", "Swing a weak pendulum upright"),
+    "quadrotor": Entry("pocketrl.worlds.control.quadrotor:make", "Catch a drone and hover it"),
 }
