@@ -61,7 +61,8 @@ def as_stored(value: Any) -> Any:
     def plain(item: Any) -> Any:
         if isinstance(item, os.PathLike):
             return os.fspath(item)
-        return item.tolist() if hasattr(item, "tolist") else f"<{type(item).__name__}>"
+        is_array = hasattr(type(item), "tolist")  # which a class such as np.uint8 is not
+        return item.tolist() if is_array else f"<{type(item).__name__}>"
 
     return json.loads(json.dumps(value, default=plain))
 

@@ -1,6 +1,8 @@
 """Minibatch steps of Adam on the gradient that JAX finds of an algorithm's losses."""
 
+import itertools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pocketrl.base.arrays import Array
+from pocketrl.base.cores import cores
 from pocketrl.learning.adam import TrainState, descend
 from pocketrl.learning.losses import ACTION_VALUE, POLICY, VALUE, Batch, Coefficients, Loss
 from pocketrl.learning.targets import next_value
@@ -62,9 +65,9 @@ class JaxOptimizer:
             columns["next_observations"] = _stacked(batch.frames, batch.next_slots)
         if len(self._updates) > 1:
             columns = jax.device_put(columns)
-        figures = {}
-        for k, (network, update) in enumerate(self._updates.items()):
-            network.train_state, own, errors = update(
+
+        def train(k: int, network: JaxNetwork) -> dict[str, float]:
+            network.train_state, figures, errors = self._updates[network](
                 network.train_state,
                 network.target,
                 network.scaling.weights,
@@ -74,10 +77,15 @@ class JaxOptimizer:
                 np.float32(rates[k]),
                 Coefficients(*np.array(coefficients, np.float32)),
             )
-            figures.update({name: float(value) for name, value in own.items()})
             if errors is not None:
                 batch.errors[order] = errors
-        return figures
+            return {name: float(value) for name, value in figures.items()}
+
+        # The steps of a sequence are too small for XLA to share out, so each network gets a core.
+        with ThreadPoolExecutor(cores()) as pool:
+            each = pool.map if sequences else map
+            results = each(train, itertools.count(), self._updates)
+            return {name: value for figures in results for name, value in figures.items()}
 
 
 def _stacked(frames: Array, slots: np.ndarray) -> Array:
