@@ -7,7 +7,8 @@ from types import FunctionType
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from llvmlite import binding
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.dispatcher import Dispatcher
 from numba.extending import register_jitable
 
@@ -47,6 +48,21 @@ def instantiate(template: Callable[..., Any], **values: object) -> FunctionType:
     return own
 
 
+class _MachineCode(CompileResultCacheImpl):
+    """Loads a kernel without its bitcode, which takes longer to read than all the rest.
+
+    Numba needs that only to inline one compiled function into another. Kernels call the plain
+    functions, or each other by address.
+    """
+
+    def rebuild(self, context: object, payload: tuple[Any, ...]) -> object:
+        (name, kind, (machine_code, _)), function, *rest = payload
+        entries = function.llvm_func_name, function.llvm_cpython_wrapper_name
+        names = "".join(f'define void @"{entry}"() {{ ret void }}\n' for entry in entries)
+        library = name, kind, (machine_code, binding.parse_assembly(names).as_bitcode())
+        return super().rebuild(context, (library, function, *rest))
+
+
 class _Cache(FunctionCache):
     """Numba's disk cache, whose faults cost a compilation and nothing more.
 
@@ -54,6 +70,8 @@ class _Cache(FunctionCache):
     half of a warm start. Finished code needs that only for Numba's runtime, which kernels do not
     use, and the compiler repeats it on a miss.
     """
+
+    _impl_class = _MachineCode
 
     def load_overload(self, signature: object, context: object) -> object:
         try:
