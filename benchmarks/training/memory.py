@@ -18,20 +18,11 @@ from benchmarks import harness
 MEMORY = 64
 
 
-def only(env_id, readings):
-    env = gymnasium.make(env_id)
-    low, high = env.observation_space.low[readings], env.observation_space.high[readings]
-    return TransformObservation(env, lambda seen: seen[readings], gymnasium.spaces.Box(low, high))
-
-
 def cartpole():
     """CartPole without velocities."""
-    return only("CartPole-v1", [0, 2])
-
-
-def pendulum():
-    """Pendulum without its velocity."""
-    return only("Pendulum-v1", [0, 1])
+    env = gymnasium.make("CartPole-v1")
+    high = env.observation_space.high[::2]
+    return TransformObservation(env, lambda seen: seen[::2], gymnasium.spaces.Box(-high, high))
 
 
 class Task(NamedTuple):
@@ -141,7 +132,7 @@ def _recurrent_ppo(shape, threads, **settings):
 
 
 def peer(seeds="3"):
-    """RecurrentPPO with the RL Zoo's settings for `CartPoleNoVel-v1`. Its checks are not timed."""
+    """The RL Zoo's settings for `CartPoleNoVel-v1`, on one thread. Its checks are not timed."""
     import torch
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.env_util import make_vec_env
@@ -153,14 +144,14 @@ def peer(seeds="3"):
 
         def _on_step(self):
             if self.num_timesteps % 4096 == 0:
-                start, envs = time.perf_counter(), make_vec_env(cartpole, 16)
+                start, envs = time.process_time(), make_vec_env(cartpole, 16)
                 envs = VecNormalize(envs, training=False)
                 envs.obs_rms = self.training_env.obs_rms
                 self.score, _ = evaluate_policy(self.model, envs, 16)
-                self.seconds += time.perf_counter() - start
+                self.seconds += time.process_time() - start
             return self.score < TASKS["cartpole"].until
 
-    table = harness.Table("Seed", "Last check", "Steps  ", "Seconds")
+    table = harness.Table("Seed", "Last check", "Steps  ", "CPU seconds")
     for seed in range(int(seeds)):
         model = _recurrent_ppo(
             SHAPES["The RL Zoo's"],
@@ -172,9 +163,9 @@ def peer(seeds="3"):
             policy_kwargs={"ortho_init": False, "activation_fn": torch.nn.ReLU},
             seed=seed,
         )
-        start, checks = time.perf_counter(), Checks()
+        start, checks = time.process_time(), Checks()
         model.learn(100_000, checks)
-        seconds = time.perf_counter() - start - checks.seconds
+        seconds = time.process_time() - start - checks.seconds
         table.row(seed, *_cells(checks.score, model.num_timesteps, seconds))
 
 
