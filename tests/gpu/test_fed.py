@@ -33,6 +33,7 @@ def assert_same_learning(one, other):
     [
         (Lock, "dqn", {"stack": 2, "replay": 200, "priority": 0.6}),
         (Lock, "ppo", {"bonus": 0.1}),
+        (Lock, "ppo", {"memory": 4}),
         (Shortest, "es", {"network": "per-device"}),
     ],
 )

@@ -8,6 +8,8 @@ from gymnasium import spaces
 
 import pocketrl
 from pocketrl import PocketError, Policy
+from pocketrl.api.planning import Request, plan_anew
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.rollout import CUT, FILLER
 from pocketrl.policy.acting import Behaviour
 from tests.toys import Forbidden, Recall, Shortest, StayOrCash, Toy
@@ -181,6 +183,12 @@ def test_a_route_is_imitated():
     trainer = begun(WORLD, **SMALL, search=200_000, cloning=100, learning_rate=0.01)
     route, policy = trainer.curriculum.starts.route, trainer.policy()
     assert [policy.act(seen) for seen in route.observations] == route.actions.tolist()
+
+
+@pytest.mark.parametrize("world, settings", [("maze", {}), ("Pendulum-v1", {"envs": 1})])
+def test_a_memory_chooses_ppo_where_another_trainer_is_the_default(world, settings):
+    request = Request(None, {"memory": 8, **settings}, *[None] * 5)
+    assert plan_anew(EnvFactory(world), request).plan.algo == "ppo"
 
 
 @pytest.mark.parametrize(
