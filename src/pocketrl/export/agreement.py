@@ -7,10 +7,10 @@ import numpy as np
 
 from pocketrl.base.errors import PocketError
 from pocketrl.export.onnx import observation_form
+from pocketrl.export.samples import SET_ROWS, made_up_masks, made_up_readings
 from pocketrl.policy import Policy
-from pocketrl.policy.layers import Standardize
 
-OBSERVATIONS, MOST_NUMBERS, SET_ROWS = 256, 2**23, 9
+OBSERVATIONS, MOST_NUMBERS = 256, 2**23
 NEAR_TIES = 0.02  # the share of choices that rounding may tip
 TOLERANCE = 1e-3  # of a state, and of a continuous action as a share of its range
 
@@ -26,7 +26,7 @@ def require_agreement(policy: Policy, model: bytes) -> int:
     feed = {"observation": (observations := made_up_observations(policy, rng))}
     count = len(observations)
     if "mask" in (each.name for each in session.get_inputs()):
-        feed["mask"] = _masks(policy, rng, count)
+        feed["mask"] = made_up_masks(policy, rng, count)
     twin = replace(policy)  # which has frames of its own to remember
     if policy.memory:
         feed["state"] = rng.uniform(-1, 1, (count, policy.memory)).astype(np.float32)
@@ -70,29 +70,4 @@ def made_up_observations(policy: Policy, rng: np.random.Generator) -> np.ndarray
     inputs, (shape, dtype) = policy.interface.inputs, observation_form(policy)
     shape = tuple(SET_ROWS if side < 0 else side for side in shape)
     shape = (min(max(MOST_NUMBERS // int(np.prod(shape)), 2), OBSERVATIONS), *shape)
-    if inputs.kind == "image":
-        return rng.integers(256, size=shape, dtype=dtype)
-    raw = rng.standard_normal(shape)
-    scaling = policy.weights[0] if isinstance(policy.layers[0], Standardize) else None
-    for field, span, encoded in zip(
-        inputs.fields, inputs.spans(), inputs.spans(encoded=True), strict=True
-    ):
-        offset, scale, categories = field.coding().T
-        uniform = rng.random(raw[..., span].shape)
-        if field.categories or field.image:
-            raw[..., span] = offset + np.floor(uniform * (256 if field.image else categories))
-        elif field.low is not None:
-            raw[..., span] = offset + (2 * uniform - 1) / scale
-        elif scaling:
-            raw[..., span] = scaling["mean"][encoded] + raw[..., span] / scaling["scale"][encoded]
-    if len(columns := policy.interface.mask_columns):
-        raw[..., columns] = _masks(policy, rng, raw[..., 0].size).reshape(*shape[:-1], -1)
-    return (raw + (inputs.origin or 0)).astype(dtype)
-
-
-def _masks(policy: Policy, rng: np.random.Generator, count: int) -> np.ndarray:
-    actions = policy.interface.actions
-    masks = rng.random((count, SET_ROWS if actions.kind == "set" else actions.outputs)) < 0.7
-    for group in actions.distribution.groups(masks):
-        group[~group.any(axis=1)] = True
-    return masks
+    return (made_up_readings(policy, rng, shape) + (inputs.origin or 0)).astype(dtype)
