@@ -1,21 +1,87 @@
 """`pocketrl export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from pocketrl.cli.shared import Options, parse_pairs
+
+if TYPE_CHECKING:
+    from pocketrl.export.c.program import Program
+    from pocketrl.policy import Policy
 
 
 def export(
     policy: Annotated[
-        Path, typer.Argument(metavar="POLICY", help="A policy file or a run folder.")
+        str,
+        typer.Argument(
+            metavar="POLICY",
+            help="A policy file, a run folder, or a built-in world for its pretrained policy.",
+        ),
     ],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Ends in .onnx or .mlmodel.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="Ends in .h (C), .bin (for a C program to load), .onnx or .mlmodel (Core ML).",
+        ),
+    ],
+    int8: Annotated[bool, typer.Option("--int8", help="Quantise a .h or a .bin file.")] = False,
+    calibrate: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WORLD|LOG",
+            help="What --int8 is fitted to. By default, the policy's own world.",
+        ),
+    ] = None,
+    option: Options = None,
 ) -> None:
-    """Write a policy as ONNX or Core ML, with its scaling and encoding."""
+    """Write a policy for C, ONNX or Core ML, with its scaling and encoding."""
+    from pocketrl.export import FOR_C, require_format
     from pocketrl.export import export as export_policy
 
-    checked = export_policy(policy, file)
-    typer.echo(f"Wrote {file}")
-    if checked:
-        typer.echo(f"It acts as the policy does on {checked} made-up observations.")
+    if (calibrate or option) and not int8:
+        raise typer.BadParameter("--calibrate and --option go with --int8.")
+    suffix, loaded = require_format(file, is_int8=int8), _load(policy)
+    if suffix not in FOR_C:
+        checked = export_policy(loaded, file)
+        typer.echo(f"Wrote {file}")
+        if checked:
+            typer.echo(f"It acts as the policy does on {checked} made-up observations.")
+        return
+    from pocketrl.export.c.files import program_of, write_program
+    from pocketrl.export.c.header import Footprint, prefix_of
+
+    if suffix == ".h":
+        prefix_of(file.stem)  # refuses a wrong name before anything is played
+    program = _quantize(loaded, calibrate, option) if int8 else program_of(loaded)
+    write_program(program, file)
+    typer.echo(f"Wrote {file}\n{Footprint.of(program)}")
+
+
+def _load(name: str) -> "Policy":
+    from pocketrl.policy import Policy
+
+    if not (Path(name).suffix or Path(name).exists() or Path(name).parent.name):
+        from pocketrl.envs.factory import EnvFactory
+        from pocketrl.evaluation.entrants import load_policy
+
+        return load_policy("pretrained", EnvFactory(name))
+    return Policy.load(name)
+
+
+def _quantize(policy: "Policy", source: str | None, options: list[str] | None) -> "Program":
+    from pocketrl.api.quantizing import quantized
+    from pocketrl.export.c.flat import flatten
+
+    result = quantized(policy, source, parse_pairs(options))
+    before, after = (len(flatten(each).data) for each in (result.plain, result.program))
+    typer.echo(f"Calibrated on {len(result.observations):,} observations of {result.source}.")
+    typer.echo(result.agreement())
+    if result.returns:
+        typer.echo(result.returns)
+    typer.echo(
+        f"The policy takes {after:,} bytes, {after / before:.1%} of its {before:,} in float."
+    )
+    return result.program
