@@ -80,7 +80,7 @@ def main():
     parser.add_argument("rounds", nargs="?", type=int, default=ROUNDS)
     rounds = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as name, network(folder := Path(name)):
-        cert, key = certificate(folder, ADDRESSES["server"])
+        cert, key = certificate(folder, f"IP:{ADDRESSES['server']}")
         options = "--host", ADDRESSES["server"], "--cert", cert, "--key", key
         hosts = inside("server"), inside("device")
 

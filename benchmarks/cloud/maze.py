@@ -9,7 +9,6 @@ python -m benchmarks cloud.maze cpu        the device's CPU beside local Dyna-Q,
 """
 
 import gc
-import json
 import logging
 import os
 import random
@@ -17,19 +16,15 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 
 from benchmarks import harness
-from pocketrl.cloud import schemas
-from pocketrl.cloud.database import Database
-from pocketrl.cloud.service import Service
-from pocketrl.device.link.transport import Reply
+from tests.cloud.direct import DirectServer, direct
 from tests.cloud.mazes import Maze, client_for
-from tests.cloud.servers import Server, in_process, in_thread
+from tests.cloud.servers import in_process, in_thread
 
 GAMMA, EPSILON, UPDATES = 0.95, 0.1, 50
 OPTIMAL, EPISODES = 14, 12
@@ -99,43 +94,9 @@ class Carl:
                 self.device.values[state][:] = values
 
 
-class Direct:
-    """Carries requests to a service that is not listening, which spares the CPU of HTTP."""
-
-    def __init__(self, service):
-        self.service = service
-
-    def __call__(self, path, body, headers):
-        service, url = self.service, urlsplit(path)
-        caller = service.caller(headers["Authorization"].split()[1])
-        if body:
-            method, schema = {
-                "/v1/join": (service.join, schemas.Description),
-                "/v1/transitions": (service.store_transitions, schemas.Upload),
-            }[path]
-            return Reply(200, json.dumps(method(caller, schema.model_validate_json(body))))
-        while service.planner.work() or not (model := service.planner.snapshot(caller.fleet, 0)):
-            pass
-        if model.experience < int(parse_qs(url.query)["least"][0]):
-            return Reply(204, b"")
-        return Reply(304 if model.version in headers.get("If-None-Match", "") else 200, model.body)
-
-    def close(self):
-        pass
-
-
-@contextmanager
-def unlistening(location):
-    with closing(Database(location)) as database:
-        server = Server("http://localhost", database)
-        server.direct = Direct(Service(database, rate=10**6))
-        yield server
-
-
 def joining(server, world, cloud, **options):
     client = client_for(world, cloud, **options)
-    client.transport.carry = getattr(server, "direct", client.transport.carry)
-    return client
+    return server.connect(client) if isinstance(server, DirectServer) else client
 
 
 @contextmanager
@@ -385,7 +346,7 @@ def main():
     run = by_name[args.what]
     logging.disable(logging.WARNING)
     # Timings need the server in a process of its own, so that its CPU is not the device's.
-    serving = in_process if run in (wall, cpu) else in_thread if args.http else unlistening
+    serving = in_process if run in (wall, cpu) else in_thread if args.http else direct
     with tempfile.TemporaryDirectory() as folder, serving(Path(folder, "cloud.db")) as server:
         run(server, range(args.first_seed, args.first_seed + (args.seeds or runs[run])))
 

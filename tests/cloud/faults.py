@@ -9,8 +9,10 @@ from contextlib import closing
 
 import sqlalchemy as sql
 
-from pocketrl.cloud import history, models
-from pocketrl.cloud.database import Database, batches, fleets
+from pocketrl.cloud import history
+from pocketrl.cloud.database import Database
+from pocketrl.cloud.models import Batch
+from pocketrl.cloud.tables import batches, fleets
 from tests.cloud.servers import Server, eventually, launch
 
 DEVICE = """
@@ -85,10 +87,11 @@ class Trial:
         assert not any(device.wait(120) for device in self.devices), "an outbox did not empty"
         eventually(lambda: (f := self.server.facts(self.fleet))["experience"] == f["transitions"])
         with self.database.reading() as connection:
-            model, _ = history.restore(connection, connection.execute(fleets.select()).one())
+            fleet = connection.execute(fleets.select()).one()
+            model = history.restore(fleet, history.read(connection, fleet.id, fleet.latest))
             stored = Counter()
-            for data in connection.scalars(sql.select(batches.c.data)):
-                records, counts = models.unpack_transitions(data, model.dtype)
+            for row in connection.execute(sql.select(*batches.c[Batch._fields])):
+                records, counts = model.records(Batch(*row))
                 for state, count in zip(records["state"].tolist(), counts.tolist(), strict=True):
                     stored[tuple(state)] += count
         table = model.learner

@@ -11,9 +11,9 @@ from contextlib import closing, contextmanager
 
 import uvicorn
 
-from pocketrl.cloud.app import make_app
 from pocketrl.cloud.database import Database
 from pocketrl.cloud.fleets import Fleets
+from pocketrl.cloud.server import configure
 from pocketrl.cloud.service import Service
 from pocketrl.device.link import Cloud
 
@@ -40,15 +40,15 @@ class Server:
 
 
 @contextmanager
-def in_thread(location, **options):
+def in_thread(location, tls=(), **options):
     with (
         closing(Database(location)) as database,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
         service = Service(database, **{"planning": 1.0, "rate": 10_000, **options})
-        running = uvicorn.Server(uvicorn.Config(make_app(service), log_level="warning"))
+        running = uvicorn.Server(configure(service, *tls))
         thread = threading.Thread(target=running.run, args=([listener],))
-        server = Server(f"http://127.0.0.1:{listener.getsockname()[1]}", database)
+        server = Server(f"http{'s' * bool(tls)}://127.0.0.1:{listener.getsockname()[1]}", database)
         server.service = service
         thread.start()
         try:
@@ -79,11 +79,11 @@ def in_process(location, *options):
             process.terminate()
 
 
-def certificate(folder, address):
+def certificate(folder, name="IP:127.0.0.1"):
     """Make a self-signed certificate, and return its file and its key's."""
     files = str(folder / "cert.pem"), str(folder / "key.pem")
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
-    names = ["-subj", "/CN=pocketrl", "-addext", f"subjectAltName=IP:{address}"]
+    names = ["-subj", "/CN=pocketrl", "-addext", f"subjectAltName={name}"]
     command = [*request.split(), *names, "-out", files[0], "-keyout", files[1]]
     subprocess.run(command, check=True, capture_output=True)
     return files

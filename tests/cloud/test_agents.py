@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ READINGS = 12.34375, 31.65625  # exact in 32 bits, and so easy to look for
 
 def fan(cloud=None, **options):
     options = {"store": ":memory:", "seed": 0, "train_on_battery": True, **options}
+    options.setdefault("learner", "dqn")
     sensors = options.pop("sensors", [Sensor("celsius", low=10, high=40)])
     return Agent("fan", sensors=sensors, actions=["off", "on"], cloud=cloud, **options)
 
@@ -47,14 +49,16 @@ def knows(agent):
 )
 def test_a_newcomer_starts_with_what_the_fleet_has_learned(server, mode, learner):
     fleet = server.fleet(mode)
-    with fan(server.cloud(fleet), learner=learner) as first:
-        live(first, 100)
-        assert (first.train().skipped == "the cloud trains") == (mode == "shared")
+    with ExitStack() as stack:
+        agents = [stack.enter_context(fan(server.cloud(fleet), learner=learner)) for _ in range(3)]
+        for agent in agents * 6:
+            live(agent, 10)
+        assert agent.train().skipped == "the cloud trains"
     cloud = server.cloud(fleet)
     with fan(cloud.url.replace("//", f"//{cloud.token}@"), learner=learner, seed=1) as second:
         second.train()
         assert knows(second)
-    assert server.facts(fleet)["transitions"] == 100
+    assert server.facts(fleet)["transitions"] == 180
 
 
 @pytest.mark.parametrize("mode", ["shared", "federated"])
@@ -73,8 +77,9 @@ def test_readings_are_on_the_wire_only_in_a_shared_fleet(server, mode, monkeypat
     assert any(form in everything for form in forms) == (mode == "shared")
     if mode == "federated":
         assert {frozenset(body) for body in bodies} == {
-            frozenset(["sensors", "actions", "learner", "gamma", "hidden", "bins"]),
-            frozenset(["stream", "number", "backlog", "learning", "acting", "steps", "epoch"]),
+            frozenset(["sensors", "actions", "learner", "gamma", "hidden", "bins", "protocol"]),
+            frozenset(["turns", "has", "position", "wait"]),
+            frozenset(["stream", "number", "backlog", "learning", "acting", "steps", "basis"]),
         }
 
 
@@ -93,12 +98,12 @@ def test_an_untrained_server_never_replaces_a_trained_policy(server, mode, tmp_p
         live(novice, 10)
     with fan(server.cloud(fleet), policy=tmp_path / "policy.npz") as shipped:
         shipped.train()
-        assert knows(shipped) and not shipped.link.following
+        assert knows(shipped)
     with fan(server.cloud(fleet), store=tmp_path / "fan.db") as veteran:
         for _ in range(2):
             veteran.train()
             assert knows(veteran)
-        assert veteran.link.following["experience"] >= 100  # it has taught the fleet instead
+    assert server.facts(fleet)["transitions"] == 110  # it has taught the fleet instead
 
 
 @pytest.mark.parametrize(
@@ -120,20 +125,22 @@ def test_a_fleet_from_a_policy_file_hands_it_out_and_goes_on(server, mode, learn
 
 
 def test_an_agent_that_does_not_fit_the_fleet_is_told_and_learns_alone(server, caplog):
-    fleet = server.fleet()
-    with fan(server.cloud(fleet)) as first, fan(server.cloud(fleet), hidden=(8,)) as second:
+    fleet, other = server.fleet(), [Sensor("damp", low=0, high=1)]
+    with fan(server.cloud(fleet), sensors=other) as first, fan(server.cloud(fleet)) as second:
         first.train()
         live(second, 100)
         assert knows(second) and second.link.status.waiting == 100
-    assert caplog.text.count("has the hidden [64, 64], but this agent has [8]") == 1
+    assert caplog.text.count("has the sensors damp, and this device has none of them") == 1
 
 
 def test_bad_weights_from_the_server_are_refused(server):
     def spoil(path, reply):
-        if path.startswith("/v1/model") and reply.status == 200:
-            model = json.loads(reply.body)
-            huge = np.full(len(base64.b64decode(model["acting"])) // 4, 1e30, "<f4")
-            return Reply(200, json.dumps(model | {"acting": base64.b64encode(huge).decode()}))
+        if path == "/v1/sync":
+            release = json.loads(reply.body)
+            for model in release["models"].values():
+                huge = np.full(len(base64.b64decode(model["acting"])) // 4, 1e30, "<f4")
+                model["acting"] = base64.b64encode(huge).decode()
+            return Reply(200, json.dumps(release))
         return reply
 
     with fan(server.cloud()) as agent:

@@ -57,7 +57,7 @@ def test_another_address_needs_tls():
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_the_client_verifies_certificates(tmp_path):
-    cert, key = certificate(tmp_path, "127.0.0.1")
+    cert, key = certificate(tmp_path)
     with in_process(tmp_path / "cloud.db", "--cert", cert, "--key", key) as server:
         with (
             client_for(Maze(), server.cloud()) as client,
@@ -78,7 +78,7 @@ def test_kills_of_either_side_lose_and_double_nothing(tmp_path):
 def test_a_newer_or_foreign_database_is_refused_untouched(tmp_path):
     Database(tmp_path / "new.db").close()
     for name, statement, words in (
-        ("new.db", "UPDATE pocketrl_format SET version = 2", "Upgrade"),
+        ("new.db", "UPDATE pocketrl_format SET version = 99", "Upgrade"),
         ("other.db", "CREATE TABLE songs (title)", "another program"),
     ):
         with closing(sqlite3.connect(tmp_path / name, isolation_level=None)) as connection:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pocketrl import PocketError
 from pocketrl.device.link.usefulness import most_useful
 from pocketrl.learning import transition_dtype
+from pocketrl.learning.experience import as_version
 from pocketrl.policy import Actions, Field, Inputs, Interface
 from pocketrl.protocol import messages
 
@@ -29,7 +30,8 @@ def test_transitions_survive_the_wire(records):
     counts = range(1, len(records) + 1)
     text = json.dumps(messages.write_transitions(records, counts))
     read, read_counts = messages.read_transitions(json.loads(text), INTERFACE)
-    assert read.tobytes() == records.tobytes() and read_counts.tolist() == list(counts)
+    assert read.tobytes() == as_version(records, INTERFACE).tobytes()
+    assert read_counts.tolist() == list(counts)
 
 
 @quick

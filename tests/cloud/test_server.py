@@ -1,6 +1,5 @@
 """The HTTP interface as another language's client meets it, on both databases."""
 
-import base64
 import json
 import shutil
 import subprocess
@@ -13,8 +12,8 @@ import pytest
 import sqlalchemy as sql
 
 from pocketrl import PocketError
-from pocketrl.cloud import planning
-from pocketrl.cloud.database import batches
+from pocketrl.cloud import learning
+from pocketrl.cloud.tables import batches
 from pocketrl.protocol import messages
 from tests.browser import rendered
 from tests.cloud.servers import eventually, in_thread
@@ -147,7 +146,7 @@ def test_only_health_and_the_description_are_open(server):
     description = HTTP.get(f"{server.url}/openapi.json").json()
     device, viewer = Device(server), server.fleets.viewer("ops")
     assert HTTP.get(f"{server.url}/health").json() == {"status": "ok"}
-    assert len(description["paths"]) == 9
+    assert len(description["paths"]) == 10
     for path, methods in description["paths"].items():
         wrong = viewer if path.startswith("/v1/") else device.token
         for headers in ({}, {"Authorization": f"Bearer {wrong}"}, {"Authorization": "Basic !"}):
@@ -169,28 +168,6 @@ def test_a_token_stops_at_once_when_revoked_or_replaced(server):
     assert (first.upload().status_code, second.upload().status_code) == (401, 200)
     server.fleets.revoke(first.fleet, "one")
     assert second.upload().status_code == 401
-
-
-def test_a_federated_fleet_averages_weights_and_takes_no_readings(server):
-    fleet = server.fleet("federated")
-    assert Device(server, fleet).joined.status_code == 422  # a table's rows are readings
-    first, second = (Device(server, fleet, name, NETWORK) for name in "ab")
-    assert first.upload().status_code == 409
-    assert first.call("/v1/egreedy", {"state": [0]}).status_code == 409
-    size = len(base64.b64decode(first.model()["acting"])) // 4
-
-    def send(device, value, size=size, steps=10, epoch=0):
-        weights = dict.fromkeys(("learning", "acting"), np.full(size, value))
-        columns = messages.write_arrays(weights)
-        return device.upload("/v1/weights", columns, steps=steps, epoch=epoch).status_code
-
-    assert [send(first, 1), send(second, 3), send(second, 9, epoch=None)] == [200] * 3
-    assert [send(first, np.nan), send(first, 1e30), send(first, 1, size + 1)] == [422] * 3
-    assert (messages.read_arrays(second.model(), "acting")["acting"] == 2).all()
-    first.saved(20)
-    server.fleets.roll_back(fleet, server.facts(fleet)["version"])
-    assert send(first, 7) == 200  # trained from before the rollback
-    assert (messages.read_arrays(first.model(), "acting")["acting"] == 2).all()
 
 
 def test_an_upload_that_breaks_training_is_left_out(server, caplog):
@@ -235,7 +212,7 @@ def test_forgetting_a_device_takes_its_data_out_of_the_model(server):
 
 
 def test_old_uploads_are_pruned_only_after_they_are_learned(server, monkeypatch):
-    monkeypatch.setattr(planning, "KEPT_BYTES", 4000)
+    monkeypatch.setattr(learning, "KEPT_BYTES", 4000)
     device = Device(server)
     for _ in range(10):
         device.upload()

@@ -39,9 +39,10 @@ def test_ten_devices_learn_what_the_simulator_missed(tmp_path):
     printed = follow(blocks("docs/tutorial-app.md"), tmp_path)
     assert "The app should dim" in printed
     assert len(set(re.findall(r"^phone-\d+ ", printed, re.M))) == 10
-    policies = [tmp_path / "policy.npz", tmp_path / "improved.npz"]
-    before, after = pocketrl.evaluate("battery", policies, options={"comfort": -10})
-    assert before["return"] < -10 and after["return"] > 10
+    policies = [tmp_path / f"{name}.npz" for name in ("policy", "improved", "latest")]
+    before, promoted, latest = pocketrl.evaluate("battery", policies, options={"comfort": -10})
+    assert before["return"] < -10 and max(promoted["return"], latest["return"]) > 10
+    assert promoted["return"] >= before["return"]  # whether one is by then depends on the pace
 
 
 def test_the_readmes_examples_run(tmp_path):

@@ -16,8 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pocketrl.cloud import history
-from pocketrl.cloud.database import batches, fleets
+from pocketrl.cloud.averaging import basis_of
 from pocketrl.cloud.models import Batch
+from pocketrl.cloud.tables import batches, fleets
 from pocketrl.device import Agent, Sensor
 from pocketrl.device.link import Client, Cloud
 from pocketrl.device.link.transport import Http, Reply
@@ -96,6 +97,8 @@ UPLOAD = {
     **PARCEL, "state": [[0, 0.5]], "action": [1], "reward": [1], "next_state": [[1, 0]],
     "ended": [False], "count": [40], "next_legal": [[True, True]], "taught": [False],
 }  # fmt: skip
+TURN = {"key": 7, "version": 1, "reward": 0.5, "episodic": True, "clipped": False}
+REPORT = {"turns": [TURN], "has": ["0" * 24], "position": 0, "wait": 0}
 
 
 @pytest.fixture(scope="module")
@@ -110,10 +113,10 @@ def cloud(tmp_path_factory):
 @fuzz(120)
 @given(st.sampled_from([("shared", TABLE), ("shared", NETWORK), ("federated", NETWORK)]), st.data())
 def test_a_request_is_refused_or_can_be_learned_from(cloud, kind, data):
-    mode, description = kind
+    mode, description = kind[0], {**kind[1], "protocol": 2}
     fleet = cloud.fleet(mode)
     headers = {"Authorization": f"Bearer {cloud.fleets.token(fleet, 'one')}"}
-    spoiled = data.draw(st.sampled_from(["join", "upload", "egreedy", "model"]))
+    spoiled = data.draw(st.sampled_from(["join", "upload", "egreedy", "model", "sync"]))
 
     def call(step, path, body=None, **query):
         if step == spoiled:
@@ -132,13 +135,16 @@ def test_a_request_is_refused_or_can_be_learned_from(cloud, kind, data):
             return
         with cloud.database.reading() as connection:
             row = connection.execute(fleets.select().filter_by(name=fleet)).one()
-            model, _ = history.restore(connection, row)
+            model = history.restore(row, None)
         if mode == "shared":
             call("upload", "/v1/transitions", UPLOAD)
         else:
-            weights = messages.write_arrays(model.publish()[0])
-            call("upload", "/v1/weights", {**PARCEL, **weights, "steps": 5, "epoch": 0})
+            weights = messages.write_arrays(model.learner.share())
+            del weights["tries"]
+            basis = basis_of(model.recipe, 0)
+            call("upload", "/v1/weights", {**PARCEL, **weights, "steps": 5, "basis": basis})
         call("egreedy", "/v1/egreedy", {"state": [0, 0.5], "epsilon": 0})
+        call("sync", "/v1/sync", REPORT)
         call("model", "/v1/model", least=0, position=0)
         # As the planner does, but here, where a fault is raised and not only logged.
         with cloud.database.reading() as connection:
@@ -197,14 +203,14 @@ def replies(cloud):
 
         def record(self, path, body, headers, own=own):
             if (reply := carry(self, path, body, headers)).status == 200:
-                own[path.partition("?")[0]] = json.loads(reply.body)
+                own.setdefault(path.partition("?")[0], json.loads(reply.body))
             return reply
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Http, "__call__", record)
             with open_device(kind, cloud.cloud()) as device:
                 live(device)
-        own["/v1/model"]["experience"] = 1000
+        own.get("/v1/model", {})["experience"] = 1000
     return recorded
 
 

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, FastAPI, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -22,13 +22,14 @@ from pocketrl.cloud import schemas, status
 from pocketrl.cloud.database import Unavailable
 from pocketrl.cloud.metrics import Measured, Metrics
 from pocketrl.cloud.service import Caller, Rejected, Service
-from pocketrl.protocol.messages import MAX_BODY
+from pocketrl.protocol.messages import MAX_BODY, RECEIPT_HEADER
 
 log = logging.getLogger("pocketrl.cloud")
 
 SMALL_BODY = 2**20  # for all but uploads
 MAX_KEYS = 100
 BODY_SECONDS = 120.0
+OUTAGE_SECONDS = 2  # for which devices are asked to wait for the database
 POLL_SECONDS = (0.002, 0.05)
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
@@ -40,13 +41,17 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
     for code, meaning in {
         401: "The token is missing, wrong or revoked.",
         409: "Not for this fleet's mode, or nobody has joined yet.",
+        412: "The server was restored. Send again each parcel whose receipt is above `held`.",
         413: "The body is too large. Split it, under new numbers.",
         422: "It can never be accepted. Do not send it again.",
         429: "Too many requests. Try again later.",
         503: "The database is unavailable. Try again later.",
     }.items()
 }
+PARTS: dict[str, object] = {}  # the schemas that such bodies refer to
 SECURED: dict[str, Any] = {"security": [{"token": []}]}
+
+Body = TypeVar("Body", bound=BaseModel)
 
 open_routes, routes = APIRouter(), APIRouter(responses=PROBLEMS)
 
@@ -54,7 +59,7 @@ open_routes, routes = APIRouter(), APIRouter(responses=PROBLEMS)
 def _taking(model: type[BaseModel]) -> dict[str, Any]:
     """Describe a body that the route reads itself: FastAPI would before checking the token."""
     schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
-    schema.pop("$defs", None)
+    PARTS.update(schema.pop("$defs", {}))
     body = {"required": True, "content": {"application/json": {"schema": schema}}}
     return {**SECURED, "requestBody": body}
 
@@ -87,6 +92,15 @@ async def upload_weights(request: Request) -> Response:
     return await _answer(request, Service.store_weights, schemas.Weights, MAX_BODY)
 
 
+@routes.post("/v1/sync", response_model=schemas.Release, openapi_extra=_taking(schemas.Report))
+async def sync(request: Request) -> Response:
+    """Report turns, and get the versions to run. A device must have joined with protocol 2."""
+    caller, service = await _caller(request), request.app.state.service
+    report = _read(schemas.Report, await _body(request, SMALL_BODY))
+    caller = await _caught_up(service, caller, report.position, report.wait)
+    return await run_in_threadpool(lambda: JSONResponse(service.sync(caller, report)))
+
+
 @routes.post("/v1/egreedy", response_model=schemas.Answer, openapi_extra=_taking(schemas.Question))
 async def egreedy(request: Request) -> Response:
     """Let a shared fleet's model choose an action."""
@@ -100,20 +114,16 @@ async def egreedy(request: Request) -> Response:
     openapi_extra=SECURED,
 )
 async def download_model(request: Request, asked: Annotated[schemas.Wanted, Query()]) -> Response:
-    """Download the fleet's model. Send its version as `If-None-Match` to skip an unchanged one."""
-    caller, planner = await _caller(request), request.app.state.service.planner
-    (pause, longest), end = POLL_SECONDS, time.monotonic() + asked.wait
-    while True:
-        snapshot = planner.snapshot(caller.fleet, caller.epoch)
-        if (snapshot and snapshot.position >= asked.position) or time.monotonic() >= end:
-            break
-        await asyncio.sleep(pause := min(1.5 * pause, longest))
-    if snapshot is None or snapshot.experience < asked.least:
+    """Download the promoted version. Send its ETag as `If-None-Match` to skip an unchanged one."""
+    service = request.app.state.service
+    caller = await _caught_up(service, await _caller(request), asked.position, asked.wait)
+    if (snapshot := await run_in_threadpool(service.model, caller, asked)) is None:
         return Response(status_code=204)
-    headers = {"ETag": f'"{snapshot.version}"'}
+    version, body = snapshot.reply(planning=caller.promoted is None)
+    headers = {"ETag": f'"{version}"'}
     if request.headers.get("If-None-Match", "").removeprefix("W/") == headers["ETag"]:
         return Response(status_code=304, headers=headers)
-    return Response(snapshot.body, headers=headers, media_type="application/json")
+    return Response(body, headers=headers, media_type="application/json")
 
 
 @routes.get("/v1/policy", response_class=Response, openapi_extra=SECURED)
@@ -148,13 +158,35 @@ def _token(request: Request) -> str:
 
 
 async def _caller(request: Request) -> Caller:
-    return await run_in_threadpool(request.app.state.service.caller, _token(request))
+    delivered = request.headers.get(RECEIPT_HEADER, "0")
+    if not (delivered.isdecimal() and len(delivered) < 20):
+        raise PocketError(f"{RECEIPT_HEADER} must be the `delivered` of the latest receipt.")
+    service = request.app.state.service
+    return await run_in_threadpool(service.caller, _token(request), int(delivered))
+
+
+async def _caught_up(service: Service, caller: Caller, position: int, seconds: float) -> Caller:
+    """Wait for the fleet to learn from an upload."""
+    (pause, longest), end = POLL_SECONDS, time.monotonic() + seconds
+    while position and time.monotonic() < end:
+        if current := await run_in_threadpool(service.caught_up, caller, position):
+            return current
+        await asyncio.sleep(pause := min(1.5 * pause, longest))
+    return caller
 
 
 async def _answer(
     request: Request, method: Callable[..., Any], model: type[BaseModel], limit: int
 ) -> Response:
-    caller, body = await _caller(request), bytearray()
+    caller, service = await _caller(request), request.app.state.service
+    body = await _body(request, limit)
+    return JSONResponse(
+        await run_in_threadpool(lambda: method(service, caller, _read(model, body)))
+    )
+
+
+async def _body(request: Request, limit: int) -> bytearray:
+    body = bytearray()
     too_large = Rejected(413, f"This body may hold {limit // 2**20} MiB at most.")
     if int(request.headers.get("Content-Length", 0)) > limit:
         raise too_large
@@ -166,13 +198,10 @@ async def _answer(
                     raise too_large
     except (ClientDisconnect, TimeoutError):
         raise Rejected(408, "The body did not arrive.") from None
-    service = request.app.state.service
-    return JSONResponse(
-        await run_in_threadpool(lambda: method(service, caller, _read(model, body)))
-    )
+    return body
 
 
-def _read(model: type[BaseModel], body: bytearray) -> BaseModel:
+def _read(model: type[Body], body: bytearray) -> Body:
     # Parsed apart, and with few keys: `model_validate_json` copies the body into each error.
     try:
         message = from_json(body, cache_strings=False)
@@ -189,13 +218,16 @@ def _read(model: type[BaseModel], body: bytearray) -> BaseModel:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    code, detail = getattr(error, "status", 422), str(error)
     if isinstance(error, Unavailable):
         log.error("%s", error)
-        code, detail = 503, PROBLEMS[503]["description"]
-    asking = "Bearer" if request.url.path.startswith("/v1/") else 'Basic realm="pocketrl"'
-    headers = {401: {"WWW-Authenticate": asking}, 429: {"Retry-After": "1"}}.get(code)
-    return JSONResponse({"detail": detail}, code, headers)
+        error = Rejected(503, PROBLEMS[503]["description"], retry_after=OUTAGE_SECONDS)
+    if not isinstance(error, Rejected):
+        error = Rejected(422, str(error))
+    headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
+    if error.status == 401:
+        is_device = request.url.path.startswith("/v1/")
+        headers["WWW-Authenticate"] = "Bearer" if is_device else 'Basic realm="pocketrl"'
+    return JSONResponse({"detail": str(error), **error.more}, error.status, headers)
 
 
 def make_app(service: Service) -> FastAPI:
@@ -218,5 +250,6 @@ def make_app(service: Service) -> FastAPI:
     app.include_router(open_routes)
     app.add_exception_handler(PocketError, _refuse)
     app.add_middleware(Measured, metrics=app.state.metrics)
+    app.openapi()["components"]["schemas"] |= PARTS
     app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     return app

@@ -1,85 +1,34 @@
-"""The server's tables, in SQLite or PostgreSQL."""
+"""Opening the server's database, in SQLite or PostgreSQL, and its transactions."""
 
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
+import locket
 import sqlalchemy as sql
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text
+from sqlalchemy.engine.interfaces import DBAPIConnection
 
 from pocketrl.base.errors import PocketError, refuse_newer
+from pocketrl.cloud.tables import METADATA, VERSION, batches, formats
 from pocketrl.device.database import home
 
-VERSION = 1
 BUSY_SECONDS = 30
-
-METADATA = sql.MetaData()
+STALLED_SECONDS = 5  # after which PostgreSQL drops a silent server's transaction, and its locks
+# PostgreSQL's advisory locks have two keys. The second is a fleet's id, or 0 for the tables.
+LOCKS = 0x706B726C  # "pkrl"
+SQLITE_SETTINGS = (
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "foreign_keys = ON",
+    "secure_delete = ON",
+    f"journal_size_limit = {64 * 2**20}",
+)
 
 
 class Unavailable(PocketError):
     """The database cannot be used just now."""
-
-
-def _table(name: str, *columns: Any) -> Table:
-    """Return a table whose ids only ever rise, even after rows are deleted."""
-    key = Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
-    return Table(f"pocketrl_{name}", METADATA, key, *columns, sqlite_autoincrement=True)
-
-
-def _owner(name: str, table: Table) -> Column[int]:
-    return Column(name, sql.ForeignKey(table.c.id, ondelete="CASCADE"), nullable=False)
-
-
-formats = _table("format", Column("version", Integer))
-viewers = _table("viewers", Column("name", Text, unique=True), Column("token", Text, unique=True))
-fleets = _table(
-    "fleets",
-    Column("name", Text, unique=True),
-    Column("public_id", Text),
-    Column("mode", Text),
-    Column("planner", Text),
-    Column("pretrained", Boolean),
-    Column("epoch", Integer, default=0),  # rises when the model must be loaded anew
-    Column("description", sql.JSON(none_as_null=True)),  # from the policy or the first device
-    Column("origin", LargeBinary),  # the policy file
-)
-devices = _table(
-    "devices",
-    _owner("fleet", fleets),
-    Column("name", Text),
-    Column("token", Text, unique=True),  # its hash; null once revoked
-    Column("seen", Double),
-    Column("backlog", BigInteger, default=0),
-    Column("transitions", BigInteger, default=0),
-    Column("streams", sql.JSON, default=[]),  # [stream, highest number taken], oldest first
-    sql.UniqueConstraint("fleet", "name"),
-)
-batches = _table(
-    "batches",
-    _owner("fleet", fleets),
-    _owner("device", devices),
-    Column("transitions", BigInteger),
-    Column("reward", Double),
-    Column("size", BigInteger),
-    Column("data", LargeBinary),
-    sql.Index("pocketrl_batches_of_fleet", "fleet", "id"),
-    sql.Index("pocketrl_batches_of_device", "device"),
-)
-versions = _table(
-    "versions",
-    _owner("fleet", fleets),
-    Column("number", Integer),
-    Column("opened", Double),
-    Column("saved", Double),
-    Column("experience", BigInteger),
-    Column("position", BigInteger),  # the last batch that it has learned from
-    Column("note", Text, default=""),  # a version with a note is never overwritten
-    Column("data", LargeBinary),
-    sql.UniqueConstraint("fleet", "number"),
-)
 
 
 class Database:
@@ -87,57 +36,121 @@ class Database:
 
     def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
         url = _url(str(location or home() / "cloud.db"))
-        is_sqlite = url.get_backend_name() == "sqlite"
-        self.name = str(url.database) if is_sqlite else url.render_as_string(hide_password=True)
-        self.name = self.name if is_sqlite else self.name.partition("?")[0]
-        self.is_sqlite = is_sqlite
-        waits = {"timeout": BUSY_SECONDS} if is_sqlite else {"connect_timeout": 10}
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        shown = url.render_as_string(hide_password=True).partition("?")[0]
+        self.name = str(url.database) if self.is_sqlite else shown
+        self._held = ExitStack()
+        # SQLite has one writer at a time, and threads that wait in its busy handler wake late.
+        self._writing = threading.Lock() if self.is_sqlite else nullcontext()
+        waits = (
+            {"timeout": BUSY_SECONDS}
+            if self.is_sqlite
+            else {"connect_timeout": 10, "client_encoding": "utf8", "tcp_user_timeout": 10_000}
+        )
         self.engine = sql.create_engine(url, connect_args=waits, hide_parameters=True)
-        # One writer at a time: batches then become visible in the order of their ids.
-        self._writing = threading.Lock()
-        if is_sqlite:
-            sql.event.listen(self.engine, "connect", _set_up_sqlite)
+        sql.event.listen(self.engine, "connect", self._set_up)
         try:
             self._prepare()
         except BaseException:
             self.close()
             raise
 
+    def _set_up(self, connection: DBAPIConnection, record: object) -> None:
+        cursor = connection.cursor()
+        if self.is_sqlite:
+            for setting in SQLITE_SETTINGS:
+                cursor.execute(f"PRAGMA {setting}")
+        else:
+            cursor.execute(f"SET idle_in_transaction_session_timeout = '{STALLED_SECONDS}s'")
+            connection.commit()
+
     def _prepare(self) -> None:
+        with self.reading() as connection:
+            if self._version(connection) == VERSION:
+                return
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         with self.writing() as connection:
-            tables = sql.inspect(connection).get_table_names()
-            if formats.name in tables:
-                version = connection.scalar(sql.select(formats.c.version))
-            elif tables and self.is_sqlite:
-                raise PocketError(f"{self.name} is another program's database, not a cloud's.")
-            else:
-                version = None
+            if not self.is_sqlite:  # several servers may be starting, and a migration takes a while
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(LOCKS, 0)))
+            version = self._version(connection)
             if version is None:
-                if self.is_sqlite:
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                formats.create(connection, checkfirst=True)
                 METADATA.create_all(connection)
                 connection.execute(formats.insert(), {"version": VERSION})
-            else:
-                refuse_newer(self.name, version, VERSION)
+            elif version < VERSION:
+                from pocketrl.cloud import migrations  # Alembic is slow to import
+
+                migrations.upgrade(connection, version)
+                connection.execute(formats.update().values(version=VERSION))
+        self.scrub()
+
+    def _version(self, connection: sql.Connection) -> int | None:
+        """Refuse a database that cannot be used. Return its format's version, if it has tables."""
+        if not self.is_sqlite:
+            encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+            if encoding != "UTF8":
+                raise PocketError(
+                    f"{self.name} has the encoding {encoding}, and names need UTF8. Make a "
+                    "database with: createdb --encoding UTF8 --template template0 NAME"
+                )
+        names = sql.inspect(connection).get_table_names()
+        if formats.name not in names:
+            if names and self.is_sqlite:
+                raise PocketError(f"{self.name} is another program's database, not a cloud's.")
+            return None
+        version = connection.scalar(sql.select(formats.c.version))
+        refuse_newer(self.name, version or VERSION, VERSION)
+        return version
+
+    def claim(self) -> None:
+        """Become an SQLite file's only server, until `close` or the end of the process."""
+        if self.is_sqlite:
+            try:
+                self._held.enter_context(locket.lock_file(f"{self.name}-lock", timeout=0))
+            except locket.LockError:
+                raise PocketError(
+                    f"Another server is running on {self.name}, and an SQLite file takes only "
+                    "one. Stop that one, or run both on PostgreSQL."
+                ) from None
 
     def reading(self) -> AbstractContextManager[sql.Connection]:
-        return self._connection()
+        return self._connection(reading=True)
 
     @contextmanager
     def writing(self) -> Iterator[sql.Connection]:
         """One transaction, which is on disk when it ends."""
         with self._writing, self._connection() as connection, connection.begin():
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     @contextmanager
-    def _connection(self) -> Iterator[sql.Connection]:
+    def _connection(self, *, reading: bool = False) -> Iterator[sql.Connection]:
         try:
             with self.engine.connect() as connection:
+                if reading and not self.is_sqlite:  # which spares a BEGIN and a ROLLBACK
+                    connection.execution_options(isolation_level="AUTOCOMMIT")
                 yield connection
         except (sql.exc.DBAPIError, sql.exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise Unavailable(f"Cannot use {self.name}: {cause}.") from error
+
+    def begin_batch(self, connection: sql.Connection, fleet: int) -> None:
+        """Keep `last_batch` waiting until this transaction ends. Call it before adding a batch."""
+        if not self.is_sqlite:
+            connection.execute(SHARE_LOCK, {"fleet": fleet})
+
+    def last_batch(self, fleet: int) -> int:
+        """Return the id of a fleet's latest batch, below which no other can still appear.
+
+        PostgreSQL hands out ids in one order and commits in another, so this waits for the uploads
+        that are under way.
+        """
+        with self._connection() as connection:
+            if not self.is_sqlite:
+                connection.execute(WHOLE_LOCK, {"fleet": fleet})
+            return connection.scalar(LAST_BATCH, {"fleet": fleet}) or 0
 
     def scrub(self) -> None:
         """Leave no copy of deleted rows in SQLite's log."""
@@ -147,6 +160,13 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        self._held.close()
+
+
+_FLEET = sql.bindparam("fleet", type_=sql.Integer)
+SHARE_LOCK = sql.select(sql.func.pg_advisory_xact_lock_shared(LOCKS, _FLEET))
+WHOLE_LOCK = sql.select(sql.func.pg_advisory_xact_lock(LOCKS, _FLEET))
+LAST_BATCH = sql.select(sql.func.max(batches.c.id)).where(batches.c.fleet == _FLEET)
 
 
 def _url(location: str) -> sql.URL:
@@ -165,14 +185,3 @@ def _url(location: str) -> sql.URL:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.touch(0o600)
     return sql.URL.create("sqlite", database=str(path))
-
-
-def _set_up_sqlite(connection: Any, record: Any) -> None:
-    for setting in (
-        "synchronous = FULL",
-        "fullfsync = ON",
-        "foreign_keys = ON",
-        "secure_delete = ON",
-        f"journal_size_limit = {64 * 2**20}",
-    ):
-        connection.execute(f"PRAGMA {setting}")

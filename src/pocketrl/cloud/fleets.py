@@ -4,21 +4,44 @@ import hashlib
 import io
 import os
 import secrets
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 
+from pocketrl.base.checks import number
 from pocketrl.base.errors import unknown
-from pocketrl.cloud import history, models, status
-from pocketrl.cloud.database import Database, batches, devices, fleets, versions, viewers
+from pocketrl.cloud import history, releases, status
+from pocketrl.cloud.builds import Builds
+from pocketrl.cloud.database import Database
+from pocketrl.cloud.history import Row
+from pocketrl.cloud.tables import batches, devices, fleets, versions, viewers
+from pocketrl.learning import DQN
+from pocketrl.learning.adapting import is_adaptable
+from pocketrl.learning.catalog import make_learner
 from pocketrl.learning.dyna import PLANNERS
+from pocketrl.learning.layout import KINDS, Layout, Translation
 from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.policy import MAX_AGENT_BYTES
 from pocketrl.protocol.messages import MODES, SHARED, TOKEN_PREFIX
+from pocketrl.protocol.recipes import Recipe, describe
 
 MAX_NAME = 100
 STARTING_POLICY = "the policy file"
+
+File = str | os.PathLike[str]
+
+
+class Forgetting(NamedTuple):
+    """What forgetting a device costs."""
+
+    versions: list[int]  # that have learned from it, and are deleted
+    back_to: int | None  # the version that learning goes on from, if not the very start
+    promoted: int | None  # the one that devices then run, if not whatever is latest
+    relearned: int  # other devices' transitions, which are learned again
+    lost: int  # other devices' transitions, which the server no longer has
 
 
 def digest(token: str) -> str:
@@ -37,27 +60,26 @@ class Fleets:
         name: str,
         mode: str,
         *,
-        policy: str | os.PathLike[str] | None = None,
+        policy: File | None = None,
         planner: str = "sweeping",
+        margin: float = releases.MARGIN,
     ) -> None:
         """Make a fleet. Without a policy, the first device to join says what it reads and does."""
         mode, planner = mode.lower(), planner.lower()
         for what, given, known in (("mode", mode, MODES), ("planner", planner, PLANNERS)):
             if given not in known:
                 raise unknown(what, given, known)
-        row: dict[str, Any] = {"name": _name(name), "mode": mode, "planner": planner}
-        row |= {"public_id": secrets.token_hex(8), "pretrained": policy is not None}
-        if policy is not None:
-            loaded, file = Policy.load(policy, max_bytes=MAX_AGENT_BYTES), io.BytesIO()
-            loaded.save(file)
-            row |= {"description": models.describe_policy(loaded), "origin": file.getvalue()}
-            models.build(SimpleNamespace(**row))
+        row = {"name": _name(name), "mode": mode, "planner": planner, "pretrained": False}
+        row |= {"public_id": secrets.token_hex(8), "margin": number("margin", margin, 0, 1)}
+        recipe = None if policy is None else _recipe(mode, policy)
         with self.database.writing() as connection:
             if connection.scalar(sql.select(fleets.c.id).where(fleets.c.name == name)):
                 raise PocketError(f"There is already a fleet named {name!r}.")
-            id = connection.execute(fleets.insert().values(row).returning(fleets.c.id)).scalar_one()
-            if policy is not None:
-                history.save(connection, id, experience=0, position=0, note=STARTING_POLICY)
+            connection.execute(fleets.insert().values(row))
+            if recipe:
+                found = _fleet(connection, name)
+                first = _add_file(connection, found, recipe, STARTING_POLICY)
+                releases.promote(connection, found, first)
 
     def delete(self, name: str) -> None:
         with self.database.writing() as connection:
@@ -86,23 +108,28 @@ class Fleets:
             if not connection.execute(viewers.delete().where(viewers.c.name == name)).rowcount:
                 raise unknown("viewer", name, connection.scalars(sql.select(viewers.c.name)))
 
-    def forget(self, fleet: str, device: str) -> None:
-        """Delete a device, its uploads and the saved versions that they went into.
+    def forgetting(self, fleet: str, device: str) -> Forgetting:
+        with self.database.reading() as connection:
+            found = _fleet(connection, fleet)
+            return _forgetting(connection, found, _device(connection, found, device))
 
-        A shared fleet learns anew from the other devices' uploads. A federated one keeps its latest
-        average, from which one device's part cannot be taken out.
+    def forget(self, fleet: str, device: str) -> None:
+        """Delete a device and its uploads, and take the fleet back to before it joined.
+
+        A shared fleet learns again from the other devices' kept uploads. A federated one has only
+        what its devices still hold.
         """
-        with self.database.writing() as connection:
-            found = _reopen(connection, fleet)
+        with self._changing(fleet) as (connection, found):
             id = _device(connection, found, device)
-            gone = devices.delete().where(devices.c.id == id).returning(devices.c.transitions)
-            if connection.scalar(gone):
-                known = history.listing(connection, found.id)[found.mode != SHARED :]
-                tainted = [each.id for each in known if each.experience]
-                connection.execute(versions.delete().where(versions.c.id.in_(tainted)))
-                if found.mode == SHARED:  # a rollback to the start would skip the kept uploads
-                    own = versions.update().where(versions.c.fleet == found.id)
-                    connection.execute(own.values(position=0))
+            cost = _forgetting(connection, found, id)
+            has_taught = connection.scalar(sql.select(devices.c.transitions).filter_by(id=id))
+            connection.execute(devices.delete().where(devices.c.id == id))
+            if has_taught:
+                own = versions.delete().filter_by(fleet=found.id)
+                connection.execute(own.where(versions.c.number.in_(cost.versions)))
+                note = f"back to {cost.back_to}, to forget a device"
+                latest = cost.back_to and history.copy(connection, found.id, cost.back_to, note)
+                _go_back(connection, found, latest=latest, promoted=cost.promoted)
         self.database.scrub()
 
     def summary(self) -> list[dict[str, Any]]:
@@ -115,25 +142,149 @@ class Fleets:
 
     def versions(self, fleet: str) -> list[dict[str, Any]]:
         with self.database.reading() as connection:
-            known = history.listing(connection, _fleet(connection, fleet).id)
-        return _without([each._asdict() for each in known], "id", "fleet", "opened", "position")
+            found = _fleet(connection, fleet)
+            known = history.listing(connection, found.id)
+        running = found.promoted or found.latest
+        rows = [{**each._asdict(), "promoted": each.number == running} for each in known]
+        return _without(rows, "id", "opened", "position", "is_file")
 
-    def policy(self, fleet: str, version: int | None = None) -> Policy:
+    def comparisons(self, fleet: str) -> list[dict[str, Any]]:
+        with self.database.reading() as connection:
+            return status.comparison_rows(connection, _fleet(connection, fleet).id)
+
+    def policy(self, fleet: str, version: int | None = None, *, latest: bool = False) -> Policy:
+        """Return a version's policy: by default, that of the one which devices run."""
         with self.database.reading() as connection:
             found = _fleet(connection, fleet)
-            number = _version(connection, found, version).number
-            return history.restore(connection, found, number)[0].learner.policy()
+            wanted = found.latest if latest else version
+            saved = history.read(connection, found.id, _version(connection, found, wanted).number)
+        model = history.restore(found, saved)
+        return model.recipe.labelled(model.policy())
+
+    def release(self, fleet: str, source: File | int, *, now: bool = False) -> tuple[int, bool]:
+        """Make a policy file or a kept version the candidate, or `now` promote it untested.
+
+        Return its number, and whether it is promoted already.
+        """
+        with self._changing(fleet) as (connection, found):
+            if isinstance(source, int):
+                candidate = _version(connection, found, source).number
+            else:
+                note = f"released from {Path(source).name}"
+                candidate = _add_file(connection, found, _recipe(found.mode, source), note)
+            control = found.promoted or found.latest
+            if now or control in (None, candidate):
+                releases.end(connection, found.id, releases.CANCELLED)
+                releases.promote(connection, found, candidate)
+                return candidate, True
+            releases.promote(connection, found, control)
+            releases.start(connection, _fleet(connection, fleet), candidate, automatic=False)
+            return candidate, False
+
+    def hold(self, fleet: str, version: int | None = None) -> int:
+        """Keep all devices at a version, by default the one they run. Learning goes on."""
+        with self._changing(fleet) as (connection, found):
+            held = _version(connection, found, version).number
+            releases.end(connection, found.id, releases.CANCELLED)
+            releases.promote(connection, found, held, "held")
+            history.change(connection, found.id, held=True)
+            return held
+
+    def resume(self, fleet: str) -> None:
+        """Let the server propose candidates again."""
+        with self._changing(fleet) as (connection, found):
+            history.change(connection, found.id, held=False)
 
     def roll_back(self, fleet: str, version: int) -> int:
         """Make a version the latest, and delete the uploads since. Return its new number."""
-        with self.database.writing() as connection:
-            found = _reopen(connection, fleet)
+        with self._changing(fleet) as (connection, found):
             old = _version(connection, found, version)
-            data = connection.scalar(sql.select(versions.c.data).where(versions.c.id == old.id))
             later = (batches.c.fleet == found.id) & (batches.c.id > old.position)
             connection.execute(batches.delete().where(later))
-            facts = {"experience": old.experience, "position": old.position, "data": data}
-            return history.save(connection, found.id, note=f"rolled back to {version}", **facts)
+            new = history.copy(connection, found.id, version, f"rolled back to {version}")
+            _go_back(connection, found, latest=new, promoted=found.promoted and new)
+            return new
+
+    @contextmanager
+    def _changing(self, name: str) -> Iterator[tuple[sql.Connection, Row]]:
+        with self.database.writing() as connection:
+            found = history.locked(connection, fleets.c.name == _name(name))
+            yield connection, found or _fleet(connection, name)
+
+
+def _go_back(
+    connection: sql.Connection, fleet: Row, *, latest: int | None, promoted: int | None
+) -> None:
+    """Begin a new epoch, at which devices drop what the fleet has given them."""
+    releases.end(connection, fleet.id, releases.CANCELLED)
+    history.change(connection, fleet.id, epoch=fleet.epoch + 1, latest=latest, promoted=promoted)
+    if promoted:
+        history.mark(connection, fleet.id, promoted, promoted=True)
+
+
+def _forgetting(connection: sql.Connection, fleet: Row, device: int) -> Forgetting:
+    own = connection.execute(devices.select().filter_by(id=device)).one()
+    known = history.listing(connection, fleet.id)
+    first = own.first_batch if own.transitions else 2**63
+    tainted = [each.number for each in known if not each.is_file and each.position >= first]
+    clean = [each for each in known if each.number not in tainted]
+    # A file that was never promoted is not what the fleet grew from.
+    grown = [each for each in clean if each.promoted or not each.is_file]
+    start = next(
+        (each for each in grown if each.number == fleet.latest), grown[0] if grown else None
+    )
+    promoted = fleet.promoted
+    if promoted in tainted:
+        promoted = next((each.number for each in clean if each.promoted), None)
+    later = batches.c.fleet == fleet.id, batches.c.id > (start.position if start else 0)
+    others = sql.select(sql.func.sum(batches.c.transitions)).where(
+        *later, batches.c.device != device
+    )
+    relearned = int(connection.scalar(others) or 0) if fleet.mode == SHARED and tainted else 0
+    experience = next((each.experience for each in known if each.number == fleet.latest), 0)
+    lost = experience - (start.experience if start else 0) - own.transitions - relearned
+    return Forgetting(tainted, start.number if start else None, promoted, relearned, max(lost, 0))
+
+
+def _recipe(mode: str, file: File) -> Recipe:
+    """Return the recipe of a fleet that goes on from a policy file, if one can."""
+    policy, data = Policy.load(file, max_bytes=MAX_AGENT_BYTES), io.BytesIO()
+    interface = policy.interface
+    if not is_adaptable(policy) or interface.actions.kind not in KINDS:
+        raise PocketError(
+            f"A fleet goes on learning from a table or a dense network with no memory, which "
+            f"{file} is not. Train one with: pocketrl train WORLD --algo dqn"
+        )
+    kind = DQN.kind if interface.actions.kind == "discrete" and DQN.starts_from(policy) else None
+    learner = make_learner(kind, {}, Layout.of(policy), policy)
+    if learner.fixed:
+        raise PocketError(f"A fleet cannot learn on from {file}: {learner.fixed}.")
+    description = describe(Layout.of(policy), learner)
+    description["hidden"] = [layer["b"].size for layer in policy.weights if "b" in layer][:-1]
+    policy.save(data)
+    return Recipe(mode, description, data.getvalue())
+
+
+def _add_file(connection: sql.Connection, fleet: Row, recipe: Recipe, note: str) -> int:
+    """Store a policy file as a version. It describes the fleet, unless a device already has."""
+    if fleet.description is None:
+        first = {"description": recipe.description, "origin": recipe.origin, "pretrained": True}
+        history.change(connection, fleet.id, **first)
+    else:
+        union = Builds(fleet.description, fleet.builds).union
+        given = Translation(union, recipe.layout.named_like(union))
+        if given.lacking or given.actions.min() < 0:
+            actions = zip(given.interface.actions.names, given.actions, strict=False)
+            absent = [*given.lacking, *(name for name, place in actions if place < 0)]
+            raise PocketError(
+                f"This policy needs {', '.join(absent)}, which no device of {fleet.name!r} has."
+            )
+        recipe = recipe.moved_to(union)
+    history.build(fleet, recipe)
+    content = {"description": recipe.description, "origin": recipe.origin}
+    return history.add(
+        connection, fleet.id, {**content, "experience": 0, "position": 0, "note": note}
+    )
 
 
 def _without(rows: list[dict[str, Any]], *inner: str) -> list[dict[str, Any]]:
@@ -158,7 +309,7 @@ def _issue(connection: sql.Connection, table: sql.Table, kind: str, which: dict[
     return token
 
 
-def _fleet(connection: sql.Connection, name: str) -> Any:
+def _fleet(connection: sql.Connection, name: str) -> Row:
     found = connection.execute(fleets.select().where(fleets.c.name == _name(name))).first()
     if found is None:
         names = list(connection.scalars(sql.select(fleets.c.name)))
@@ -168,14 +319,7 @@ def _fleet(connection: sql.Connection, name: str) -> Any:
     return found
 
 
-def _reopen(connection: sql.Connection, name: str) -> Any:
-    """Tell a running server to load the fleet anew, and keep it from saving what it has."""
-    rise = fleets.update().where(fleets.c.name == _name(name)).values(epoch=fleets.c.epoch + 1)
-    connection.execute(rise)
-    return _fleet(connection, name)
-
-
-def _device(connection: sql.Connection, fleet: Any, name: str) -> int:
+def _device(connection: sql.Connection, fleet: Row, name: str) -> int:
     query = sql.select(devices.c.name, devices.c.id).where(devices.c.fleet == fleet.id)
     ids = {row.name: row.id for row in connection.execute(query)}
     if name not in ids:
@@ -183,12 +327,15 @@ def _device(connection: sql.Connection, fleet: Any, name: str) -> int:
     return ids[name]
 
 
-def _version(connection: sql.Connection, fleet: Any, number: int | None) -> Any:
+def _version(connection: sql.Connection, fleet: Row, wanted: int | None) -> Row:
+    """Return a version: by default, the one that devices run."""
     known = history.listing(connection, fleet.id)
-    if not known:
+    if wanted is None:
+        wanted = fleet.promoted or fleet.latest
+    if wanted is None or not known:
         raise PocketError(f"Fleet {fleet.name!r} has learned nothing yet, so it has no policy.")
     for each in known:
-        if number in (None, each.number):
+        if each.number == wanted:
             return each
     numbers = ", ".join(str(each.number) for each in known)
-    raise PocketError(f"Fleet {fleet.name!r} has no version {number}. It keeps: {numbers}.")
+    raise PocketError(f"Fleet {fleet.name!r} has no version {wanted}. It keeps: {numbers}.")

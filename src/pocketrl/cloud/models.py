@@ -1,34 +1,31 @@
-"""A fleet's model: a planned table, a network trained here, or the average of devices' networks."""
+"""A shared fleet's model: a table that is planned here, or a network that is trained here."""
 
-import io
-import itertools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pocketrl.learning import DQN, QLearning, Replay, Transitions, transition_dtype
-from pocketrl.learning.dense import is_trainable
+from pocketrl.cloud.builds import Builds
+from pocketrl.cloud.influence import Influence
+from pocketrl.learning import Replay, Transitions, transition_dtype
+from pocketrl.learning.adapting import adapt
+from pocketrl.learning.catalog import make_learner
 from pocketrl.learning.dyna import Dyna
-from pocketrl.learning.grid import OPEN_CELLS
-from pocketrl.learning.learner import GAMMA
+from pocketrl.learning.experience import blank
+from pocketrl.learning.layout import Translation
+from pocketrl.learning.learner import Arrays
 from pocketrl.policy import Interface, PocketError, Policy
-from pocketrl.policy.table import Table
-from pocketrl.protocol import messages
-from pocketrl.protocol.messages import FEDERATED, Message
+from pocketrl.protocol.recipes import MAX_STATES, MAX_TABLE, Recipe, require_at_most
 
 log = logging.getLogger("pocketrl.cloud")
 
-MAX_READINGS, MAX_INPUTS = 1024, 2**17  # before and after encoding
-MAX_WEIGHTS = 2**20
-MAX_STATES, MAX_TABLE = 200_000, 2**21  # rows, and numbers in all
 REPLAY, REPLAY_BYTES = 200_000, 64 * 2**20
 SLICE = 500  # transitions or updates between two chances to pause
 MOST_RUNS, HURRIED_RUNS = 1000, 10  # for the batches that are read together
 MOST_REPEATS = 64  # of one merged record in a replay
-MIXING, MOST_MIXED = 4.0, 0.5
-ACTIVE_ROUNDS = 4  # that a device may miss and still count in the average
+OWN = "fleet."  # begins the names of the saved arrays that are not the learner's
 
 Values = Callable[[np.ndarray], np.ndarray]
 
@@ -37,6 +34,9 @@ class Batch(NamedTuple):
     id: int
     device: int
     transitions: int
+    time: float
+    format: int
+    build: int
     data: bytes
 
 
@@ -44,46 +44,117 @@ def pack_transitions(records: Transitions, counts: np.ndarray) -> bytes:
     return counts.astype("<i4").tobytes() + records.tobytes()
 
 
-def unpack_transitions(data: bytes, dtype: np.dtype) -> tuple[Transitions, np.ndarray]:
-    size = len(data) // (dtype.itemsize + 4)
-    return np.frombuffer(data, dtype, offset=4 * size), np.frombuffer(data, "<i4", size)
+def unpack_transitions(batch: Batch, interface: Interface) -> tuple[Transitions, np.ndarray]:
+    dtype = transition_dtype(interface, batch.format)
+    size = len(batch.data) // (dtype.itemsize + 4)
+    return np.frombuffer(batch.data, dtype, offset=4 * size), np.frombuffer(batch.data, "<i4", size)
 
 
-def pack_weights(weights: Mapping[str, np.ndarray], from_fleet: bool) -> bytes:
-    parts = [from_fleet], weights["learning"], weights["acting"]
-    return np.concatenate(parts, dtype="<f4").tobytes()
+class Model(ABC):
+    """What the server learns for a fleet.
+
+    Attributes:
+        left_out: The devices whose uploads are not learned from, since they overrule the fleet.
+        waiting: The batches that have been absorbed, but that it will need again after a restart.
+    """
+
+    def __init__(self, recipe: Recipe, builds: Builds) -> None:
+        self.recipe, self.builds, self.experience = recipe, builds, 0
+        self.left_out: set[int] = set()
+        self.waiting: list[int] = []
+        self._influence = Influence()
+        self._translations: dict[int, Translation] = {}
+
+    @abstractmethod
+    def absorb(self, batches: Sequence[Batch], hurry: bool) -> Iterator[None]:
+        """Learn from new uploads, a moment for each item."""
+
+    @abstractmethod
+    def publish(self) -> tuple[dict[str, np.ndarray], Values | None]:
+        """Return copies of the arrays that devices get, and any quick way to read their values."""
+
+    @abstractmethod
+    def policy(self) -> Policy: ...
+
+    @abstractmethod
+    def resume(self, policy: Policy) -> None:
+        """Carry on from a policy, which is in this model's layout."""
+
+    @abstractmethod
+    def _save(self) -> Arrays: ...
+
+    @abstractmethod
+    def _load(self, arrays: Arrays) -> None: ...
+
+    def plan(self) -> bool:
+        """Plan a little. Return whether there was anything to do."""
+        return False
+
+    @property
+    def recalls(self) -> int:
+        """How many of the transitions that it has learned from it needs again after a restart."""
+        return 0
+
+    def recall(self, batches: Iterable[Batch]) -> None:  # noqa: B027
+        """Take those back, oldest first."""
+
+    def save(self) -> dict[str, np.ndarray]:
+        return {**self._save(), **{OWN + k: array for k, array in self._own().items()}}
+
+    def load(self, arrays: Arrays) -> None:
+        self._load({name: array for name, array in arrays.items() if not name.startswith(OWN)})
+        self._load_own({k.removeprefix(OWN): v for k, v in arrays.items() if k.startswith(OWN)})
+
+    def carry_over(self, old: "Model") -> None:
+        """Go on from a model of other sensors and actions."""
+        self.resume(adapt(old.policy(), self.recipe.layout, old.recipe.layout))
+        self.experience, self._influence = old.experience, old._influence
+
+    def records(self, batch: Batch) -> tuple[Transitions, np.ndarray]:
+        """Return an upload in this model's layout, and how often each record happened."""
+        if batch.build not in self._translations:
+            self._translations[batch.build] = self.builds.translation(
+                batch.build, self.recipe.layout
+            )
+        translation = self._translations[batch.build]
+        records, counts = unpack_transitions(batch, translation.source.interface)
+        return translation.transitions(records), counts[translation.kept(records)]
+
+    def _admitted(self, batch: Batch, influence: Influence) -> tuple[Transitions, np.ndarray]:
+        records, counts = self.records(batch)
+        if batch.device in self.left_out or not len(records):
+            return records[:0], counts[:0]
+        return influence.admit(batch.device, batch.time, records, counts, seed=batch.id)
+
+    def _own(self) -> Arrays:
+        return self._influence.save()
+
+    def _load_own(self, arrays: Arrays) -> None:
+        self._influence.load(arrays)
 
 
-class Planned:
+class Planned(Model):
     """Dyna on a table."""
 
-    def __init__(self, interface: Interface, fleet: Any, origin: Policy | None) -> None:
-        description = fleet.description
+    def __init__(self, recipe: Recipe, builds: Builds, planner: str) -> None:
+        super().__init__(recipe, builds)
+        start, interface = recipe.learner(), recipe.layout.interface
         row = interface.actions.outputs + interface.inputs.shape[0]
-        self.dtype, self.experience = transition_dtype(interface, 1), 0
         self.learner = Dyna(
             interface,
-            planner=fleet.planner,
-            rule=description["learner"],
-            gamma=description["gamma"],
-            bins=description["bins"],
+            planner=planner,
+            rule=start.kind,
             max_states=min(MAX_STATES, MAX_TABLE // row),
+            **start.settings,
         )
-        self._origin = origin
-
-    def begin(self, saved: Mapping[str, np.ndarray] | None) -> None:
-        if saved:
-            self.learner.load(saved)
-        if self._origin:
-            table = QLearning(origin=self._origin)
-            table.start(self._origin.interface, np.random.default_rng(0))
-            if not saved:
-                self.learner.take(table.save())
-            self.learner.respect(table.save())
+        self._file = start.share()
+        require_at_most("table rows", len(self._file["cells"]), MAX_STATES)
+        self.learner.take(self._file)
+        self.learner.respect(self._file)
 
     def absorb(self, batches: Sequence[Batch], hurry: bool) -> Iterator[None]:
         for batch in batches:
-            records, counts = unpack_transitions(batch.data, self.dtype)
+            records, counts = self._admitted(batch, self._influence)
             for start in range(0, len(records), SLICE):
                 part = slice(start, start + SLICE)
                 self.learner.absorb(records[part], counts[part].tolist())
@@ -91,7 +162,6 @@ class Planned:
             self.experience += batch.transitions
 
     def plan(self) -> bool:
-        """Plan a little. Return whether there was anything to do."""
         if self.learner.settled:
             return False
         self.learner.plan(SLICE)
@@ -108,33 +178,46 @@ class Planned:
 
         return table, values
 
+    def policy(self) -> Policy:
+        return self.learner.policy()
 
-class Trained:
-    """A DQN that learns from the fleet's latest transitions."""
+    def resume(self, policy: Policy) -> None:
+        table = make_learner("q-learning", {"bins": self.learner.bins}, self.recipe.layout)
+        table.resume(policy, blank(table.interface, 0))
+        rows = table.share()
+        self.learner.take({**rows, "tries": np.ones_like(rows["tries"])})
 
-    def __init__(self, interface: Interface, fleet: Any, origin: Policy | None) -> None:
-        description = fleet.description
-        self.dtype, self.experience = transition_dtype(interface, 1), 0
-        self.learner = DQN(hidden=description["hidden"], gamma=description["gamma"], origin=origin)
-        self._rng = np.random.default_rng(int(fleet.public_id, 16))
-        self.learner.start(interface, self._rng)
-        self.replay = Replay(interface, min(REPLAY, REPLAY_BYTES // self.dtype.itemsize))
+    def _save(self) -> Arrays:
+        return self.learner.save()
 
-    def begin(self, saved: Mapping[str, np.ndarray] | None) -> None:
-        if saved:
-            self.learner.load(saved)
+    def _load(self, arrays: Arrays) -> None:
+        self.learner.load(arrays)
 
-    def spread(self, batch: Batch) -> Transitions:
-        """Undo the merging of duplicates, in proportion where there are very many."""
-        records, counts = unpack_transitions(batch.data, self.dtype)
-        scale = min(MOST_REPEATS / counts.max(), self.replay.capacity / counts.sum(), 1)
-        return records.repeat(np.ceil(counts * scale).astype(int))
+
+class Trained(Model):
+    """A network that learns from the fleet's latest transitions."""
+
+    def __init__(self, recipe: Recipe, builds: Builds, seed: int) -> None:
+        super().__init__(recipe, builds)
+        self.learner, self._rng = recipe.learner(seed), np.random.default_rng(seed)
+        interface = recipe.layout.interface
+        fitting = REPLAY_BYTES // transition_dtype(interface).itemsize
+        self.replay = Replay(interface, min(REPLAY, fitting))
+
+    @property
+    def recalls(self) -> int:
+        return self.replay.capacity
+
+    def recall(self, batches: Iterable[Batch]) -> None:
+        influence = Influence()
+        for batch in batches:
+            self.replay.add(self._spread(*self._admitted(batch, influence)))
 
     def absorb(self, batches: Sequence[Batch], hurry: bool) -> Iterator[None]:
         runs = max((HURRIED_RUNS if hurry else MOST_RUNS) // len(batches), 1)
         for batch in batches:
             before = {name: array.copy() for name, array in self.learner.save().items()}
-            steps = self.spread(batch)
+            steps = self._spread(*self._admitted(batch, self._influence))
             yield from self._train(steps, -(-len(steps) // runs))
             try:
                 self.learner.check(self.learner.share())
@@ -146,6 +229,13 @@ class Trained:
                 self.replay.add(kept)
             self.experience += batch.transitions
 
+    def _spread(self, records: Transitions, counts: np.ndarray) -> Transitions:
+        """Undo the merging of duplicates, in proportion where there are very many."""
+        if not len(records):
+            return records
+        scale = min(MOST_REPEATS / counts.max(), self.replay.capacity / counts.sum(), 1)
+        return records.repeat(np.ceil(counts * scale).astype(int))
+
     def _train(self, waiting: Transitions, least: int) -> Iterator[None]:
         while len(waiting):
             size = max(self.learner.run_every, least)
@@ -155,97 +245,17 @@ class Trained:
                 self.learner.learn(self.replay.transitions, fresh, self._rng)
             yield
 
-    def plan(self) -> bool:
-        return False
+    def publish(self) -> tuple[dict[str, np.ndarray], None]:
+        return self.learner.share(), None
 
-    def publish(self) -> tuple[dict[str, np.ndarray], Values]:
-        dqn, weights = self.learner, self.learner.share()
-        acting, encode = dqn.net.views(weights["acting"]), dqn.interface.inputs.encode
-        return weights, lambda state: dqn.net.forward(acting, encode(np, state))[-1]
+    def policy(self) -> Policy:
+        return self.learner.policy()
 
+    def resume(self, policy: Policy) -> None:
+        self.learner.resume(policy, self.replay.transitions)
 
-class Averaged(Trained):
-    """A running average of the devices' weights, each counted by the steps behind it.
+    def _save(self) -> Arrays:
+        return self.learner.save()
 
-    No device waits for another: each upload moves the average a share of the way towards it, as in
-    asynchronous federated optimisation (Xie et al., 2019).
-    """
-
-    def __init__(self, interface: Interface, fleet: Any, origin: Policy | None) -> None:
-        super().__init__(interface, fleet, origin)
-        self._active: dict[int, tuple[int, int]] = {}  # each device's last steps, and when
-        self._uploads = self._steps = 0
-
-    def absorb(self, batches: Sequence[Batch], hurry: bool) -> Iterator[None]:
-        for batch in filter(lambda batch: batch.data, batches):
-            numbers = np.frombuffer(batch.data, "<f4")
-            weights = dict(zip(("learning", "acting"), numbers[1:].reshape(2, -1), strict=True))
-            if numbers[0]:
-                own, share = self.learner.share(), self._share(batch)
-                self.learner.take({k: (1 - share) * own[k] + share * weights[k] for k in weights})
-                self.experience += batch.transitions
-            elif batch.transitions > self.experience and not self.learner.origin:
-                # Networks that began apart cannot be averaged, so the better trained one stays.
-                self.learner.take(weights)
-                self.experience = batch.transitions
-            yield
-
-    def _share(self, batch: Batch) -> float:
-        active = self._active
-        self._uploads += 1
-        self._steps += batch.transitions - active.pop(batch.device, (0, 0))[0]
-        active[batch.device] = batch.transitions, self._uploads
-        while active[oldest := next(iter(active))][1] < self._uploads - ACTIVE_ROUNDS * len(active):
-            self._steps -= active.pop(oldest)[0]
-        return min(MIXING * batch.transitions / self._steps, max(MOST_MIXED, 1 / len(active)))
-
-    def publish(self) -> tuple[dict[str, np.ndarray], Values]:
-        arrays, values = super().publish()
-        del arrays["tries"]
-        return arrays, values
-
-
-def build(fleet: Any) -> Planned | Trained:
-    """Return the untrained model of a row of `fleets`, or refuse one beyond the server's limits."""
-    description = fleet.description
-    origin = Policy.load(io.BytesIO(fleet.origin)) if fleet.origin else None
-    interface = origin.interface if origin else messages.interface_of(description)
-    inputs, actions = interface.inputs, interface.actions.outputs
-    _limit("readings", inputs.shape[0], MAX_READINGS)
-    _limit("encoded inputs", inputs.encoded_shape[0], MAX_INPUTS)
-    if description["learner"] != "dqn":
-        if fleet.mode == FEDERATED:
-            raise PocketError("A federated fleet needs a network: a table's rows are readings.")
-        return Planned(interface, fleet, origin)
-    widths = inputs.encoded_shape[0], *description["hidden"], actions + 1
-    _limit("weights", sum((a + 1) * b for a, b in itertools.pairwise(widths)), MAX_WEIGHTS)
-    _limit("counters", (widths[0] + OPEN_CELLS * inputs.shape[0]) * actions, MAX_TABLE)
-    return (Averaged if fleet.mode == FEDERATED else Trained)(interface, fleet, origin)
-
-
-def describe_policy(policy: Policy) -> Message:
-    """Return the description of a fleet that starts from `policy`, if one can."""
-    interface, settings = policy.interface, policy.training.get("settings", {})
-    is_table = isinstance(policy.layers[0], Table)
-    plain = (interface.inputs.kind, interface.actions.kind, policy.stack) == (
-        "vector",
-        "discrete",
-        1,
-    )
-    if not plain or policy.head != "values" or not (is_table or is_trainable(policy.layers)):
-        raise PocketError(
-            "A fleet goes on learning from a table or a dense network of action values, which "
-            "this policy is not. Train one with: pocketrl train WORLD --algo dqn"
-        )
-    if is_table:
-        table = QLearning(origin=policy)
-        table.start(interface, np.random.default_rng(0))
-        _limit("table rows", len(table.table), MAX_STATES)
-        return messages.describe(interface, table.kind, table.gamma, bins=table.bins)
-    hidden = [layer["b"].size for layer in policy.weights if "b" in layer][:-1]
-    return messages.describe(interface, DQN.kind, settings.get("gamma", GAMMA), hidden=hidden)
-
-
-def _limit(what: str, size: float, limit: int) -> None:
-    if size > limit:
-        raise PocketError(f"This model has {size:,} {what}, above the server's limit of {limit:,}.")
+    def _load(self, arrays: Arrays) -> None:
+        self.learner.load(arrays)

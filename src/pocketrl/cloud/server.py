@@ -1,5 +1,6 @@
 """Running the server: where it may listen, and uvicorn."""
 
+import asyncio
 import logging
 import os
 import socket
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import uvicorn
 from threadpoolctl import threadpool_limits
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from pocketrl.base.checks import is_loopback
 from pocketrl.base.errors import PocketError
@@ -21,6 +23,61 @@ from pocketrl.cloud.service import RATE, Service
 KEEP_ALIVE_SECONDS, SHUTDOWN_SECONDS = 30, 10
 SWITCH_SECONDS = 0.0005  # how long a request waits for the planner to let go of the interpreter
 OPEN_FILES = 65_536
+
+
+class Impatient(HttpToolsProtocol):
+    """Closes a connection on which no request's headers arrive in time.
+
+    Uvicorn's own timer starts only after a first reply, and any byte stops it.
+    """
+
+    _deadline: asyncio.TimerHandle
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_request()
+
+    def on_headers_complete(self) -> None:
+        self._deadline.cancel()
+        super().on_headers_complete()
+
+    def on_response_complete(self) -> None:
+        if not self.pipeline:
+            self._await_request()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
+
+    def _await_request(self) -> None:
+        self._deadline = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
+
+
+def configure(
+    service: Service, cert: Path | None = None, key: Path | None = None
+) -> uvicorn.Config:
+    config = uvicorn.Config(
+        make_app(service),
+        ssl_certfile=cert,
+        ssl_keyfile=key,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        http=Impatient,
+        ws="none",
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    try:
+        config.load()
+    except (OSError, ssl.SSLError) as error:
+        raise PocketError(
+            f"Cannot use {cert} and {key or 'the key in it'} as a PEM certificate and "
+            f"its key: {error}."
+        ) from error
+    return config
 
 
 def serve(
@@ -43,32 +100,15 @@ def serve(
         )
     if key and not cert:
         raise PocketError("--key needs --cert as well.")
-    with closing(Database(database)) as opened, closing(_listen(host, port)) as listener:
-        config = uvicorn.Config(
-            make_app(Service(opened, planning=planning, rate=rate)),
-            ssl_certfile=cert,
-            ssl_keyfile=key,
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            ws="none",
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
-        )
-        try:
-            config.load()
-        except (OSError, ssl.SSLError) as error:
-            raise PocketError(
-                f"Cannot use {cert} and {key or 'the key in it'} as a PEM certificate and "
-                f"its key: {error}."
-            ) from error
+    with closing(Database(database)) as opened:
+        config = configure(Service(opened, planning=planning, rate=rate), cert, key)
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         sys.setswitchinterval(SWITCH_SECONDS)
         allow_many_connections()
         name = f"[{host}]" if ":" in host else host
-        ready(f"http{'s' * bool(cert)}://{name}:{listener.getsockname()[1]}", opened)
-        with threadpool_limits(1), suppress(KeyboardInterrupt):  # `planning` is a share of one core
+        # One thread for BLAS, since `planning` is a share of one core.
+        with _listen(host, port) as listener, threadpool_limits(1), suppress(KeyboardInterrupt):
+            ready(f"http{'s' * bool(cert)}://{name}:{listener.getsockname()[1]}", opened)
             uvicorn.Server(config).run([listener])
 
 

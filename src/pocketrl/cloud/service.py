@@ -1,62 +1,85 @@
 """What the server does for a device, apart from HTTP."""
 
+import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sqlalchemy as sql
 
 from pocketrl.base.checks import number
-from pocketrl.cloud import models, schemas
-from pocketrl.cloud.database import Database, Unavailable, batches, devices, fleets, viewers
+from pocketrl.cloud import history, models, releases, schemas
+from pocketrl.cloud.averaging import basis_of
+from pocketrl.cloud.builds import MAX_BUILDS, Builds, name_of
+from pocketrl.cloud.database import Database, Unavailable
 from pocketrl.cloud.fleets import digest
+from pocketrl.cloud.history import Row
+from pocketrl.cloud.leases import Leases
 from pocketrl.cloud.planning import Planner
-from pocketrl.learning import DQN
+from pocketrl.cloud.snapshots import Snapshot, Snapshots
+from pocketrl.cloud.tables import batches, devices, fleets, turns, viewers
+from pocketrl.learning import Transitions
+from pocketrl.learning.experience import RECORD_VERSION, as_version
 from pocketrl.learning.exploration import best_action
 from pocketrl.policy import Interface, PocketError
 from pocketrl.protocol import messages
-from pocketrl.protocol.messages import FEDERATED, SHARED, Message
+from pocketrl.protocol.messages import FEDERATED, MAX_TURNS, PROTOCOL, SHARED, Message
+from pocketrl.protocol.recipes import Recipe, layout_of
 
 RATE, BURST_SECONDS = 200.0, 10.0  # requests a second from one device, and how many may be saved up
 KEPT_STREAMS = 32
 ROW_BYTES = 1024  # that each batch is charged on top of its data
-SEEN_SECONDS = 1.0
-
-CALLER = (
-    sql.select(devices.c.id, devices.c.fleet, fleets.c.mode, fleets.c.epoch)
-    .join(fleets)
-    .where(devices.c.token == sql.bindparam("digest"))
+UPKEEP_SECONDS = 1.0
+UPGRADE = (
+    "This fleet is federated, and the weights of pocketrl 0.1.0 hold the mean of a device's "
+    "readings. Upgrade pocketrl on this device."
 )
-DEVICE = devices.update().where(devices.c.id == sql.bindparam("device"))
-CLAIM = DEVICE.where(devices.c.token.is_not(None)).returning(devices.c.streams)
-COUNT = DEVICE.values(transitions=devices.c.transitions + sql.bindparam("more"))
-STORE = batches.insert().returning(batches.c.id)
 
 
 class Rejected(PocketError):
     """A request that is turned down with an HTTP status. Any other `PocketError` is a 422."""
 
-    def __init__(self, status: int, detail: str) -> None:
+    def __init__(self, status: int, detail: str, *, retry_after: int = 0, **more: int) -> None:
         super().__init__(detail)
-        self.status = status
+        self.status, self.retry_after, self.more = status, retry_after, more
 
 
 class Caller(NamedTuple):
+    """A device, and its fleet as it stood when the request began."""
+
     id: int
     fleet: int
+    transitions: int
+    comparison: int | None
+    public_id: str
     mode: str
     epoch: int
+    stamp: int
+    latest: int | None
+    promoted: int | None
+    reward_limit: float | None
 
 
-class Layout(NamedTuple):
-    """What never changes about a fleet once it is described."""
+class Stored(NamedTuple):
+    transitions: int
+    reward: float | None
+    data: bytes
+    build: int = 0
 
-    reply: Message
-    interface: Interface
-    network: DQN | None  # to check a federated fleet's uploads against
+
+_CALLER = sql.select(*devices.c[Caller._fields[:4]], *fleets.c[Caller._fields[4:]]).join(fleets)
+BY_TOKEN = _CALLER.where(devices.c.token == sql.bindparam("digest"))
+BY_ID = _CALLER.where(devices.c.id == sql.bindparam("device"))
+DEVICE = devices.update().where(devices.c.id == sql.bindparam("device"))
+CLAIM = (
+    sql.select(*devices.c["streams", "transitions", "first_batch"])
+    .where(devices.c.id == sql.bindparam("device"), devices.c.token.is_not(None))
+    .with_for_update(key_share=True)
+)
+STORE = batches.insert()
 
 
 class Service:
@@ -64,14 +87,16 @@ class Service:
 
     def __init__(self, database: Database, *, planning: float = 0.5, rate: float = RATE) -> None:
         self.database, self.rate = database, number("rate", rate, 0.01)
-        self.planner = Planner(database, number("planning", planning, 0.01, 1))
-        self._layouts: dict[int, Layout] = {}
+        self.leases = Leases(database)
+        self.planner = Planner(self.leases, number("planning", planning, 0.01, 1))
+        self._snapshots = Snapshots(database)
+        self._builds: dict[tuple[int, str], Builds] = {}
         self._allowance: dict[int, tuple[float, float]] = {}
         self._seen: dict[int, float] = {}
         self._counting, self._stop = threading.Lock(), threading.Event()
         self._threads = [
             threading.Thread(target=work, args=(self._stop,), daemon=True)
-            for work in (self.planner.run, self._note_seen)
+            for work in (self.planner.run, self._keep_up)
         ]
 
     def start(self) -> None:
@@ -82,11 +107,16 @@ class Service:
         self._stop.set()
         for thread in self._threads:
             thread.join()
+        with suppress(Unavailable):
+            self.leases.give_up()
 
-    def caller(self, token: str) -> Caller:
-        """Return the device that a token belongs to. A revocation holds from the next request."""
+    def caller(self, token: str, delivered: int = 0) -> Caller:
+        """Return the device that a token belongs to. A revocation holds from the next request.
+
+        `delivered` is the total in its latest receipt. A database that has fewer was restored.
+        """
         with self.database.reading() as connection:
-            found = connection.execute(CALLER, {"digest": digest(token)}).first()
+            found = connection.execute(BY_TOKEN, {"digest": digest(token)}).first()
         if found is None:
             raise Rejected(401, "This is not a device's token, or it was revoked.")
         caller, now = Caller(*found), time.monotonic()
@@ -94,12 +124,14 @@ class Service:
         with self._counting:
             left, then = self._allowance.get(caller.id, (most, now))
             left = min(left + (now - then) * self.rate, most)
-            self._allowance[caller.id], self._seen[caller.id] = (
-                (left - (left >= 1), now),
-                time.time(),
-            )
+            self._allowance[caller.id] = left - (left >= 1), now
+            self._seen[caller.id] = time.time()
         if left < 1:
-            raise Rejected(429, f"A device may make {self.rate:g} requests a second.")
+            detail = f"A device may make {self.rate:g} requests a second."
+            raise Rejected(429, detail, retry_after=math.ceil((1 - left) / self.rate))
+        if caller.transitions < delivered:
+            detail = f"Only {caller.transitions:,} of {delivered:,} delivered transitions are here."
+            raise Rejected(412, detail, held=caller.transitions)
         return caller
 
     def require_viewer(self, token: str) -> None:
@@ -107,36 +139,178 @@ class Service:
             if not connection.scalar(sql.select(viewers.c.id).filter_by(token=digest(token))):
                 raise Rejected(401, "This needs a viewer's token: pocketrl fleet viewer NAME")
 
+    # Joining
+
     def join(self, caller: Caller, description: schemas.Description) -> Message:
         """Return the fleet's description, which the first device to ask provides."""
-        if caller.fleet not in self._layouts and (row := self._row(caller)).description is None:
-            offered = description.model_dump()
-            models.build(SimpleNamespace(**{**row._asdict(), "description": offered}))
-            blank = (fleets.c.id == caller.fleet) & fleets.c.description.is_(None)
+        is_current = description.protocol == PROTOCOL
+        if caller.mode == FEDERATED and not is_current:
+            raise Rejected(409, UPGRADE)
+        offered = description.model_dump(exclude={"protocol"})
+        build, fleet = name_of(layout_of(offered)), self._row(caller)
+        if fleet.description is None or (is_current and build not in self._builds_in(fleet).names):
+            fleet = self._admit(caller, offered, is_build=is_current)
+        if is_current:
             with self.database.writing() as connection:
-                connection.execute(fleets.update().where(blank).values(description=offered))
-        return self._layout(caller).reply
+                connection.execute(
+                    DEVICE, {"device": caller.id, "reports": True, "seen": time.time()}
+                )
+        facts = {"id": fleet.public_id, "name": fleet.name, "mode": fleet.mode}
+        own = {"build": build} if is_current else {}
+        return {**fleet.description, **facts, "pretrained": fleet.pretrained, **own}
+
+    def _admit(self, caller: Caller, offered: Message, *, is_build: bool) -> Row:
+        with self.database.writing() as connection:
+            if (fleet := history.locked(connection, fleets.c.id == caller.fleet)) is None:
+                raise Rejected(401, "This token's fleet was deleted.")
+            if fleet.description is None:
+                history.build(fleet, Recipe(fleet.mode, offered))
+                history.change(connection, fleet.id, description=offered)
+            elif is_build and name_of(layout_of(offered)) not in self._builds_in(fleet).names:
+                if len(fleet.builds) >= MAX_BUILDS:
+                    raise PocketError(f"This fleet already has {MAX_BUILDS} builds, the limit.")
+                later = [*fleet.builds, offered]
+                start = history.read(connection, fleet.id, fleet.latest) or fleet
+                recipe = Recipe(fleet.mode, start.description, start.origin)
+                recipe.moved_to(Builds(fleet.description, later).union).learner()
+                history.change(connection, fleet.id, builds=later)
+        self.planner.notify()
+        return self._row(caller)
+
+    def interface(self, caller: Caller) -> Interface:
+        """Return the readings and actions of a shared fleet's first description."""
+        return self._builds_of(caller).layouts[0].interface
+
+    def _builds_of(self, caller: Caller, name: str = "") -> Builds:
+        self._require(caller, SHARED)
+        known = self._builds.get((caller.fleet, caller.public_id))
+        # A build's number could change in a restore, so only the first is taken on trust.
+        if known and name in ("", known.names[0]):
+            return known
+        return self._builds_in(self._row(caller))
+
+    def _builds_in(self, fleet: Row) -> Builds:
+        if fleet.description is None:
+            raise Rejected(409, "This fleet has no description yet. Call /v1/join first.")
+        known = self._builds.get(key := (fleet.id, fleet.public_id))
+        if not known or known.descriptions != [fleet.description, *fleet.builds]:
+            known = self._builds[key] = Builds(fleet.description, fleet.builds)
+        return known
+
+    def _row(self, caller: Caller) -> Row:
+        with self.database.reading() as connection:
+            row = connection.execute(fleets.select().filter_by(id=caller.fleet)).first()
+        if row is None:
+            raise Rejected(401, "This token's fleet was deleted.")
+        return row
+
+    def _require(self, caller: Caller, mode: str) -> None:
+        if mode != caller.mode:
+            raise Rejected(409, f"This is for {mode} fleets, and yours is {caller.mode}.")
+
+    # Uploads
 
     def store_transitions(self, caller: Caller, upload: schemas.Upload) -> Message:
-        interface = self._layout(caller, SHARED).interface
+        builds = self._builds_of(caller, upload.build)
+        build = builds.number(upload.build)
         given = {name: getattr(upload, name) for name in upload.model_fields_set}
-        records, counts = messages.read_transitions(given, interface)
-        data, reward = models.pack_transitions(records, counts), records["reward"] * counts
-        return self._store(caller, upload, int(counts.sum()), float(reward.sum()), data)
+        records, counts = messages.read_transitions(given, builds.layouts[build].interface)
+        stored = _packed(records, counts, build)
+        return self._store(caller, upload, lambda last: stored)
+
+    def store_numbered(
+        self, caller: Caller, parcel: schemas.Parcel, numbers: np.ndarray, records: Transitions
+    ) -> Message:
+        """Store those checked records whose rising `numbers` are new in the parcel's stream.
+
+        The parcel's number is the last of them. The records follow `interface`.
+        """
+        records = as_version(records, self.interface(caller))
+
+        def new(last: int) -> Stored:
+            fresh = records[numbers > last]
+            return _packed(fresh, np.ones(len(fresh), int), 0)
+
+        return self._store(caller, parcel, new)
 
     def store_weights(self, caller: Caller, upload: schemas.Weights) -> Message:
-        network = self._layout(caller, FEDERATED).network
-        assert network is not None
-        weights = messages.read_arrays(vars(upload), "learning", "acting")
-        network.check(weights)
-        undone = upload.epoch not in (None, caller.epoch)  # it would bring back what was undone
-        data = b"" if undone else models.pack_weights(weights, upload.epoch is not None)
-        return self._store(caller, upload, upload.steps, None, data)
+        self._require(caller, FEDERATED)
+        if not upload.basis:
+            raise Rejected(409, UPGRADE)
+        if (base := self._latest(caller)) is None:
+            raise Rejected(409, "This fleet has no description yet. Call /v1/join first.")
+        data = b""  # unless it is current: it would bring back what a rollback undid
+        if upload.basis == basis_of(base.recipe, caller.epoch):
+            arrays = messages.read_model(vars(upload), base.recipe.checker, FEDERATED)
+            data = upload.basis.encode() + b"".join(each.tobytes() for each in arrays.values())
+        return self._store(caller, upload, lambda last: Stored(upload.steps, None, data))
+
+    def _store(
+        self, caller: Caller, parcel: schemas.Parcel, content: Callable[[int], Stored]
+    ) -> Message:
+        """Keep a parcel and its number in one transaction, unless that number was seen before."""
+        device, position = {"device": caller.id}, 0
+        with self.database.writing() as connection:
+            self.database.begin_batch(connection, caller.fleet)
+            if (claimed := connection.execute(CLAIM, device).first()) is None:
+                raise Rejected(401, "This token was revoked.")
+            streams, delivered = dict(claimed.streams), claimed.transitions
+            changes: Message = {"backlog": parcel.backlog}
+            if parcel.number > (last := streams.pop(parcel.stream, 0)):
+                stored = content(last)
+                row = {**stored._asdict(), **device, "fleet": caller.fleet, "time": time.time()}
+                row |= {"size": len(stored.data) + ROW_BYTES, "format": RECORD_VERSION}
+                (position,) = connection.execute(STORE, row).inserted_primary_key or (0,)
+                delivered += stored.transitions
+                changes |= {
+                    "streams": [*streams.items(), (parcel.stream, parcel.number)][-KEPT_STREAMS:],
+                    "transitions": delivered,
+                    "first_batch": position if claimed.first_batch is None else claimed.first_batch,
+                }
+            connection.execute(DEVICE, device | changes)
+        if position:
+            self.planner.notify(caller.fleet)
+        receipt = {"number": parcel.number, "position": position, "repeat": not position}
+        return {**receipt, "delivered": delivered}
+
+    # Versions
+
+    def caught_up(self, caller: Caller, position: int) -> Caller | None:
+        """Return the caller as it stands once its fleet has learned that upload, or else None."""
+        if self.planner.snapshot(caller.fleet, caller.epoch) is None:
+            with self.database.reading() as connection:
+                found = connection.execute(BY_ID, {"device": caller.id}).first()
+            caller = Caller(*found) if found else caller
+        latest = self._latest(caller)
+        return caller if latest is None or latest.position >= position else None
+
+    def promoted(self, caller: Caller) -> Snapshot | None:
+        """Return the version that the fleet's devices run, unless nobody has joined it yet."""
+        if caller.promoted is None:
+            return self._latest(caller)
+        return self._snapshots.get(caller.fleet, "promoted", caller.promoted, caller.stamp)
+
+    def _latest(self, caller: Caller) -> Snapshot | None:
+        return self.planner.snapshot(caller.fleet, caller.epoch) or self._snapshots.get(
+            caller.fleet, "latest", caller.latest, caller.stamp
+        )
+
+    def model(self, caller: Caller, wanted: schemas.Wanted) -> Snapshot | None:
+        """Return the promoted version for a device that takes no part in releases."""
+        if caller.mode == FEDERATED:
+            raise Rejected(409, UPGRADE)
+        snapshot = self.promoted(caller)
+        is_undone = wanted.epoch not in (None, caller.epoch)
+        if snapshot is None or (snapshot.experience < wanted.least and not is_undone):
+            return None
+        return snapshot.as_first
 
     def egreedy(self, caller: Caller, question: schemas.Question) -> Message:
-        interface, rng = self._layout(caller, SHARED).interface, np.random.default_rng()
+        interface, rng = self.interface(caller), np.random.default_rng()
+        if interface.actions.kind != "discrete":
+            raise Rejected(409, "The server chooses only among named actions.")
         state = messages.read_state(question.state, interface.inputs)
-        snapshot = self.planner.snapshot(caller.fleet, caller.epoch)
+        snapshot = self.model(caller, schemas.Wanted())
         values = np.zeros(interface.actions.outputs)
         if snapshot and rng.random() >= question.epsilon:
             values = snapshot.values(state)
@@ -147,58 +321,92 @@ class Service:
             raise Rejected(404, "This fleet was not made from a policy file.")
         return data
 
-    def _store(
-        self,
-        caller: Caller,
-        parcel: schemas.Parcel,
-        transitions: int,
-        reward: float | None,
-        data: bytes,
-    ) -> Message:
-        """Keep a parcel and its number in one transaction, unless that number was seen before."""
-        device, position = {"device": caller.id}, 0
-        with self.database.writing() as connection:
-            claimed = connection.scalar(CLAIM, {**device, "backlog": parcel.backlog})
-            if claimed is None:
-                raise Rejected(401, "This token was revoked.")
-            streams = dict(claimed)
-            if parcel.number > streams.pop(parcel.stream, 0):
-                kept = [*streams.items(), (parcel.stream, parcel.number)][-KEPT_STREAMS:]
-                connection.execute(COUNT, {**device, "streams": kept, "more": transitions})
-                row: Message = {"fleet": caller.fleet, "transitions": transitions, "reward": reward}
-                row |= {**device, "size": len(data) + ROW_BYTES, "data": data}
-                position = connection.execute(STORE, row).scalar_one()
-        if position:
-            self.planner.notify(caller.fleet, transitions)
-        return {"number": parcel.number, "position": position, "repeat": not position}
+    def sync(self, caller: Caller, report: schemas.Report) -> Message:
+        """Take a device's turns, and tell it what to run."""
+        if report.turns:
+            self._store_turns(caller, report.turns)
+        promoted = self.promoted(caller)
+        if promoted is None:
+            raise Rejected(503, "This fleet has no model just now. Has anybody joined it?")
+        running, candidate = self._candidate(caller)
+        offered = [promoted] if promoted.experience or promoted.recipe.origin else []
+        offered += [candidate] if candidate else []
+        base = self._latest(caller) if caller.mode == FEDERATED else None
+        sent = [*offered, base] if base else offered
+        return {
+            "epoch": caller.epoch,
+            "versions": [{**each.facts, "number": each.number or 1} for each in offered],
+            "alternate": bool(candidate and running and running.by_turns),
+            "at_once": caller.promoted is None,
+            "reward_limit": caller.reward_limit or releases.FIRST_REWARD_LIMIT,
+            "base": base
+            and {**base.facts, "basis": basis_of(base.recipe, caller.epoch), "clip": base.clip},
+            "models": {
+                each.version: each.arrays for each in sent if each.version not in report.has
+            },
+            "recipes": {
+                each.recipe.digest: each.recipe.message
+                for each in sent
+                if each.recipe.digest not in report.has
+            },
+        }
 
-    def _row(self, caller: Caller) -> Any:
+    def _candidate(self, caller: Caller) -> tuple[Row | None, Snapshot | None]:
+        """Return the running comparison and its candidate, if this device has a place in it."""
+        if caller.promoted is None:
+            return None, None
         with self.database.reading() as connection:
-            row = connection.execute(fleets.select().filter_by(id=caller.fleet)).first()
-        if row is None:
-            raise Rejected(401, "This token's fleet was deleted.")
-        return row
+            running = releases.latest_comparison(connection, caller.fleet)
+        if not running or running.outcome or not running.quota:
+            return None, None
+        if caller.comparison != running.id:
+            if running.given >= running.quota or releases.lot(running, caller.id) > running.share:
+                return None, None
+            with self.database.writing() as connection:
+                if not releases.enrol(connection, running, caller.id):
+                    return None, None
+        return running, self._snapshots.get(
+            caller.fleet, "candidate", running.candidate, caller.stamp
+        )
 
-    def _layout(self, caller: Caller, mode: str | None = None) -> Layout:
-        if mode not in (None, caller.mode):
-            raise Rejected(409, f"This is for {mode} fleets, and yours is {caller.mode}.")
-        if caller.fleet not in self._layouts:
-            if (row := self._row(caller)).description is None:
-                raise Rejected(409, "This fleet has no description yet. Call /v1/join first.")
-            learner = models.build(row).learner
-            facts = {"id": row.public_id, "name": row.name, "mode": row.mode}
-            reply = {**row.description, **facts, "pretrained": row.pretrained}
-            network = learner if isinstance(learner, DQN) and row.mode == FEDERATED else None
-            self._layouts[caller.fleet] = Layout(reply, learner.interface, network)
-        return self._layouts[caller.fleet]
+    def _store_turns(self, caller: Caller, reported: list[schemas.Turn]) -> None:
+        limit = caller.reward_limit or releases.FIRST_REWARD_LIMIT
+        own = sql.select(turns.c.key, turns.c.id).filter_by(device=caller.id).order_by(turns.c.id)
+        with self.database.writing() as connection:
+            if connection.execute(CLAIM, {"device": caller.id}).first() is None:
+                raise Rejected(401, "This token was revoked.")
+            known = {row.key: row.id for row in connection.execute(own)}
+            new = {turn.key: turn for turn in reported if turn.key not in known}
+            for turn in new.values():
+                row = {**turn.model_dump(), "fleet": caller.fleet, "device": caller.id}
+                row["clipped"] |= abs(turn.reward) > limit
+                row["reward"] = min(max(turn.reward, -limit), limit)
+                connection.execute(turns.insert(), row)
+            if old := list(known.values())[: max(len(known) + len(new) - MAX_TURNS, 0)]:
+                connection.execute(turns.delete().where(turns.c.id.in_(old)))
+        self.planner.notify()
 
-    def _note_seen(self, stop: threading.Event) -> None:
-        """Write when devices were last seen all together, so that a download writes nothing."""
-        stopping = False
-        while not stopping:
-            stopping = stop.wait(SEEN_SECONDS)
-            with self._counting:
-                seen, self._seen = self._seen, {}
-            if seen:
-                with suppress(Unavailable), self.database.writing() as connection:
-                    connection.execute(DEVICE, [{"device": k, "seen": v} for k, v in seen.items()])
+    # Upkeep
+
+    def upkeep(self) -> None:
+        """Renew leases, and write when devices were last seen, so that no download has to."""
+        self.leases.renew()
+        with self._counting:
+            seen, self._seen = self._seen, {}
+        if seen:  # in one order, so that servers cannot deadlock
+            with self.database.writing() as connection:
+                connection.execute(DEVICE, [{"device": k, "seen": seen[k]} for k in sorted(seen)])
+
+    def _keep_up(self, stop: threading.Event) -> None:
+        while True:
+            stopping = stop.is_set()
+            with suppress(Unavailable):
+                self.upkeep()
+            if stopping:
+                return
+            stop.wait(UPKEEP_SECONDS)
+
+
+def _packed(records: Transitions, counts: np.ndarray, build: int) -> Stored:
+    reward = float((records["reward"] * counts).sum())
+    return Stored(int(counts.sum()), reward, models.pack_transitions(records, counts), build)

@@ -9,9 +9,11 @@ import jinja2
 import sqlalchemy as sql
 from sqlalchemy import func
 
-from pocketrl.cloud.database import Database, batches, devices, fleets, versions
+from pocketrl.cloud.database import Database
+from pocketrl.cloud.tables import batches, comparisons, devices, fleets, versions
 
 LISTED = 200  # devices of one fleet on the page
+COMPARED = 5  # of its latest comparisons
 POINTS = 40
 UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 
@@ -33,14 +35,17 @@ def fleet_rows(connection: sql.Connection) -> list[dict[str, Any]]:
 
     def latest(column: Any) -> Any:
         query = sql.select(column).where(versions.c.fleet == fleets.c.id)
-        return func.coalesce(query.order_by(versions.c.number.desc()).limit(1).scalar_subquery(), 0)
+        return func.coalesce(query.where(versions.c.number == fleets.c.latest).scalar_subquery(), 0)
 
     query = sql.select(
         *fleets.c["id", "name", "mode", "description"],
         total(func.count(devices.c.token)).label("devices"),
         total(func.sum(devices.c.transitions)).label("transitions"),
         total(func.sum(devices.c.backlog)).label("backlog"),
-        latest(versions.c.number).label("version"),
+        func.coalesce(fleets.c.promoted, fleets.c.latest, 0).label("version"),
+        sql.case(
+            (fleets.c.held, "held"), (fleets.c.promoted.is_(None), "at once"), else_="compared"
+        ).label("releases"),
         latest(versions.c.experience).label("experience"),
     )
     return [row._asdict() for row in connection.execute(query.order_by(fleets.c.name))]
@@ -52,6 +57,26 @@ def device_rows(connection: sql.Connection, fleet: int) -> list[dict[str, Any]]:
     query = sql.select(*columns, devices.c.token.is_(None).label("revoked")).filter_by(fleet=fleet)
     order = devices.c.seen.desc().nulls_last(), devices.c.name
     return [row._asdict() for row in connection.execute(query.order_by(*order))]
+
+
+def comparison_rows(connection: sql.Connection, fleet: int) -> list[dict[str, Any]]:
+    """Return a fleet's comparisons, newest first. A gain is [estimate, low, high], or None."""
+    query = comparisons.select().filter_by(fleet=fleet).order_by(comparisons.c.id.desc())
+    designs = {None: "", True: "by turns", False: "groups"}
+    return [
+        {
+            **{name: getattr(row, name) for name in ("candidate", "control", "started")},
+            "design": designs[row.by_turns],
+            "devices": row.given,
+            **{name: getattr(row, name) for name in ("logs", "live", "margin")},
+            "outcome": row.outcome or "undecided",
+        }
+        for row in connection.execute(query)
+    ]
+
+
+def gain_text(gain: list[float] | None) -> str:
+    return "{:+.3g} ({:+.3g} to {:+.3g})".format(*gain) if gain else "cannot tell"
 
 
 def ago(moment: float | None) -> str:
@@ -69,8 +94,9 @@ def page(database: Database) -> str:
         for fleet in shown:
             rows = device_rows(connection, fleet["id"])
             fleet["rows"], fleet["unlisted"] = rows[:LISTED], len(rows[LISTED:])
+            fleet["comparisons"] = comparison_rows(connection, fleet["id"])[:COMPARED]
             fleet["curves"] = _curves(connection, fleet["id"], {row["id"] for row in rows[:LISTED]})
-    return _template().render(fleets=shown, ago=ago)
+    return _template().render(fleets=shown, ago=ago, gain_text=gain_text)
 
 
 def _curves(connection: sql.Connection, fleet: int, listed: set[int]) -> dict[int | None, Curve]:

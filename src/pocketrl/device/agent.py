@@ -134,6 +134,7 @@ class Agent:
         self.behaviour = BehaviourPolicy(
             self.actions, epsilon, exploration, apprentice, apprentice_steps
         )
+        self._lessons = apprentice_steps if apprentice else 0
         self.interface = Interface(inputs_of(self.reader, self.actions), self.actions.space)
         of_items = {ITEM + k: v for k, v in Reader(items).labels.items()} if items else {}
         layout = Layout(self.interface, self.reader.labels | of_items)
@@ -162,7 +163,6 @@ class Agent:
                 self.learner_state = LearnerState(
                     self.store, self.layout, learner, settings, self._enrol(seed)
                 )
-                self.learner_state.keeps_files_layout = cloud is not None
                 self.learner_state.open(policy, relearn=relearn)
                 self._set_mode(mode)
                 self.link = None if cloud is None else self._link(cloud)
@@ -240,7 +240,7 @@ class Agent:
             with self.store.transaction() as progress:
                 self._close_step(seen, state)
                 wander = self.link.epsilon(real=not self._simulating) if self.link else 0.0
-                acting = self._acting()
+                acting = self._acting(deciding=True)
                 with self._remembering(acting):
                     choice = self.behaviour.choose(
                         acting,
@@ -260,8 +260,9 @@ class Agent:
         decision.probability = choice.probability or None
         return decision
 
-    def _acting(self) -> Acting:
-        return self.learner_state.acting(learning=self.journal.learning)
+    def _acting(self, *, deciding: bool = False) -> Acting:
+        own = self.learner_state.acting(learning=self.journal.learning)
+        return (self.link and self.link.acting(deciding=deciding)) or own
 
     @contextmanager
     def _remembering(self, acting: Acting) -> Iterator[None]:
@@ -381,8 +382,9 @@ class Agent:
             if self.link:
                 self.link.sync(limit / 2, inline=self._simulating)
             done = self._learn(deadline, force)
-            if self.link and done.learned:
-                self.link.offer(deadline - time.perf_counter(), inline=self._simulating)
+            if self.link and self.journal.learning and self._has_power(force):
+                offered = self.link.contribute(deadline, inline=self._simulating)
+                return Training(offered, 0) if offered and done.skipped else done
             return done
 
     def _learn(self, deadline: float, force: bool) -> Training:
@@ -402,12 +404,17 @@ class Agent:
     def _why_not_train(self, backlog: int, force: bool) -> str:
         if not self.journal.learning:
             return "inference mode"
-        if self.link and self.link.trains_for_us():
+        is_apprentice = self.store.progress.trained < self._lessons
+        if self.link and not is_apprentice and self.link.trains_for_us():
             return "the cloud trains"
         if not backlog:
             return "no new experience"
-        free = force or self.train_on_battery or self._simulating
-        return "" if free or not self.reader.on_battery(self.clock()) else "on battery"
+        return "" if self._has_power(force) else "on battery"
+
+    def _has_power(self, force: bool) -> bool:
+        with self._lock:
+            free = force or self.train_on_battery or self._simulating
+            return free or not self.reader.on_battery(self.clock())
 
     def run(
         self, observe_every: float = 600, train_every: float = 7200, *, seconds: float | None = None

@@ -47,7 +47,6 @@ class LearnerState:
         self.store, self.layout, self.seed = store, layout, seed
         self._choice, self._settings = choice, settings
         self._stale, self._relearn = True, False
-        self.keeps_files_layout = False  # as weights that pass to and from a fleet need
 
     @property
     def view(self) -> Translation:
@@ -96,6 +95,12 @@ class LearnerState:
         self._build(policy)
         self.store.set_arrays("origin", {"file": np.frombuffer(data, np.uint8)})
         self.store.set_note("origin", zlib.crc32(data))
+        self._forget()
+        self._load()
+
+    def start_anew(self) -> None:
+        """Drop what has been learned. The stored experience is learned again."""
+        self._build()
         self._forget()
         self._load()
 
@@ -178,9 +183,10 @@ class LearnerState:
             settings = _for_layout(stored["layout"], self.layout)
         self._shipped = origin and Acting.of(self.layout, origin)
         files = self._shipped.view.target if self._shipped else self.layout
-        own = files if self.keeps_files_layout else self.layout
-        learner = make_learner(choice, settings, own, origin, seed=self.seed, preferred=kind)
-        own = files if learner.fixed else own
+        learner = make_learner(
+            choice, settings, self.layout, origin, seed=self.seed, preferred=kind
+        )
+        own = files if learner.fixed else self.layout
         self.origin, self.learner = origin, learner
         self._acting = Acting(self.layout, own, learner)
 

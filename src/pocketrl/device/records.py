@@ -104,7 +104,13 @@ class Records:
                 "app instead: agent.policy().save(FILE)"
             )
         state = LearnerState(self.store, self.layout, learner["kind"], learner["layout"], seed=0)
-        return state.stored_policy()
+        own = state.stored_policy()
+        if not self.store.note("release"):
+            return own
+        from pocketrl.device.link.following import Following  # HTTP and TLS are slow to import
+
+        acting = Following(state).acting(deciding=False)
+        return acting.policy(masked=self.store.progress.masked) if acting else own
 
 
 @contextmanager

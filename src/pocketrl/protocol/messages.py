@@ -10,14 +10,20 @@ from typing import Any
 import numpy as np
 
 from pocketrl.base.errors import malformed
-from pocketrl.learning import Transitions, transition_dtype
+from pocketrl.learning import Transitions
+from pocketrl.learning.dyna import RULES
+from pocketrl.learning.experience import blank, everything_allowed
 from pocketrl.learning.grid import BINS
+from pocketrl.learning.learner import FullLearner
 from pocketrl.policy import Actions, Field, Inputs, Interface, PocketError
 
 Message = dict[str, Any]
 
 SHARED, FEDERATED = MODES = ("shared", "federated")
 TOKEN_PREFIX = "pkrl"
+PROTOCOL = 2  # a device of the first release names none
+RECEIPT_HEADER = "Pocketrl-Delivered"
+MAX_TURNS = 64  # that a device reports at once, and that are kept of each
 MAX_BODY = 16 * 2**20
 MAX_REPLY = 64 * 2**20
 MAX_BATCH = 10_000  # records in one upload
@@ -25,6 +31,7 @@ MAX_COUNT = 10**9  # duplicates merged into one record
 MAX_NUMBER = 1e12  # the size of a reward or a reading
 MAX_WAIT = 5.0  # seconds for which a download may wait for planning
 ARRAYS = {"cells": "<i4", "values": "<f8", "tries": "<i4", "learning": "<f4", "acting": "<f4"}
+REQUIRED = ("state", "action", "reward", "next_state", "ended")  # of an upload's columns
 
 # A decorator that makes every way in which a message can be wrong a `PocketError`.
 checked = malformed("The message is malformed")
@@ -37,35 +44,53 @@ def describe(
     *,
     hidden: Sequence[int] = (),
     bins: int | Mapping[str, int] = BINS,
+    labels: Mapping[str, Sequence[str]] | None = None,
 ) -> Message:
-    """Return what a fleet's devices must agree on."""
-    fields = interface.inputs.fields
+    """Return what a device reads and does, and how it learns."""
+    fields, actions = interface.inputs.fields, interface.actions
     by_name = bins if isinstance(bins, Mapping) else {field.name: bins for field in fields}
     stored = interface.to_dict()["inputs"]["fields"]
-    cut = [field.name for field in fields if not field.categories and learner != "dqn"]
+    cut = [field.name for field in fields if not field.categories and learner in RULES]
+    ranges = zip(actions.low, actions.high, strict=True) if actions.kind == "continuous" else ()
+    rare = {
+        "labels": {name: list(names) for name, names in (labels or {}).items()},
+        "ranges": [list(ends) for ends in ranges],
+        "items": actions.kind == "set",
+    }
     return {
         "sensors": [{**field, "shape": list(field["shape"])} for field in stored],
-        "actions": list(interface.actions.names),
+        "actions": list(actions.names) or [str(k) for k in range(len(actions.high))],
         "learner": learner,
         "gamma": gamma,
         "hidden": list(hidden),
         "bins": {name: by_name.get(name, BINS) for name in cut},
+        **{key: value for key, value in rare.items() if value},
     }
 
 
 @checked
 def interface_of(description: Message) -> Interface:
     fields = tuple(Field(**sensor) for sensor in description["sensors"])
-    return Interface(Inputs(fields), Actions(names=tuple(description["actions"])))
+    names = tuple(description["actions"])
+    if description.get("items"):
+        return Interface(Inputs(fields, "set"), Actions("set"))
+    if description.get("ranges"):
+        low, high = zip(*description["ranges"], strict=True)
+        shape = (len(names),)
+        actions = Actions("continuous", names, shape=shape, low=low, high=high, whole_range=True)
+        return Interface(Inputs(fields), actions)
+    return Interface(Inputs(fields), Actions(names=names))
 
 
 def write_transitions(records: Transitions, counts: Sequence[int]) -> Message:
     """Return the columns of an upload, as short as they can be: that also spares a device's CPU."""
-    columns = {name: records[name] for name in records.dtype.names or ()}
-    if records["next_legal"].all():
-        del columns["next_legal"]
-    if not records["taught"].any():
-        del columns["taught"]
+
+    def is_default(name: str) -> bool:
+        if name.endswith("legal"):
+            return records[name].dtype == bool and bool(records[name].all())
+        return name not in REQUIRED and not records[name].any()
+
+    columns = {name: records[name] for name in records.dtype.names or () if not is_default(name)}
     for name in ("state", "next_state"):
         if (columns[name] == np.rint(columns[name]).clip(-(2**24), 2**24)).all():
             columns[name] = columns[name].astype(int)
@@ -75,20 +100,31 @@ def write_transitions(records: Transitions, counts: Sequence[int]) -> Message:
 @checked
 def read_transitions(message: Message, interface: Interface) -> tuple[Transitions, np.ndarray]:
     """Return the records of an upload and how often each happened."""
-    size, actions = len(message["action"]), interface.actions.outputs
+    size, actions = len(message["action"]), interface.actions
     if not 1 <= size <= MAX_BATCH:
         raise PocketError(f"An upload holds 1 to {MAX_BATCH:,} transitions, not {size:,}.")
-    records = np.zeros(size, transition_dtype(interface, 1))
-    records["next_legal"] = True
+    records = blank(interface, size)
     for name in records.dtype.names or ():
         if message.get(name) is not None:
-            records[name] = _column(name, message[name], records[name].shape)
+            column = _column(name, message[name], records[name].shape)
+            if records[name].dtype.kind in "iu":
+                is_index = name == "action" and actions.kind == "discrete"
+                most = actions.outputs - 1 if is_index else MAX_COUNT
+                fits = (column >= 0) & (column <= most) & (column % 1 == 0)
+                _require(name, fits, f"from 0 to {most:,}")
+            records[name] = column
     given = message.get("count")
     counts = np.ones(size) if given is None else _column("count", given, (size,))
     _require("count", (counts >= 1) & (counts <= MAX_COUNT), f"from 1 to {MAX_COUNT:,}")
-    chosen = np.array(message["action"], float)
-    _require("action", (chosen >= 0) & (chosen < actions), f"from 0 to {actions - 1}")
-    _require("next_legal", records["next_legal"].any(axis=1), "true for at least one action")
+    for name in ("probability", "waited"):
+        _require(name, records[name] >= 0, "at least 0")
+    for name in ("legal", "next_legal"):
+        if actions.kind == "continuous":
+            records[name] = np.sort(records[name].clip(*everything_allowed(interface)), axis=1)
+        else:
+            _require(name, records[name].any(axis=1), "true for at least one action")
+    if actions.kind == "continuous":
+        records["action"] = records["action"].clip(*everything_allowed(interface))
     for name in ("state", "next_state"):
         records[name] = _bounded(name, records[name], interface.inputs)
     return records, counts.astype("<i4")
@@ -129,6 +165,15 @@ def read_table(message: Message, interface: Interface) -> dict[str, np.ndarray]:
     return {"cells": cells, **{name: arrays[name].reshape(shape) for name in ("values", "tries")}}
 
 
+def read_model(message: Message, learner: FullLearner, mode: str) -> dict[str, np.ndarray]:
+    """Return the checked arrays of a fleet's model, which is of `learner`'s make."""
+    if "cells" in learner.shared:
+        return read_table(message, learner.interface)
+    arrays = read_arrays(message, *(learner.shared if mode == SHARED else learner.federated))
+    learner.check(arrays)
+    return arrays
+
+
 def _column(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
     try:
         column = np.array(values, float)
@@ -137,7 +182,7 @@ def _column(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
     if column.shape != shape:
         raise PocketError(f"{name} has shape {column.shape}, but this fleet needs {shape}.")
     _require(name, np.abs(column) <= MAX_NUMBER, f"finite and within ±{MAX_NUMBER:g}")
-    return np.clip(column, -1, MAX_COUNT) if name == "action" else column
+    return column
 
 
 def _bounded(name: str, states: np.ndarray, inputs: Inputs) -> np.ndarray:

@@ -13,8 +13,9 @@ from typing import Any
 from pocketrl.base.checks import count, number
 from pocketrl.device.actions import MAX_ACTIONS
 from pocketrl.device.database import Location, home
-from pocketrl.device.link.link import SURPRISED_EPSILON, SURPRISED_STEPS, Link
+from pocketrl.device.link.link import SURPRISED_EPSILON, SURPRISED_STEPS
 from pocketrl.device.link.settings import Cloud, Criteria, Status, require_criteria, when_online
+from pocketrl.device.link.table_link import TableLink
 from pocketrl.device.link.transport import Denied, parse, within
 from pocketrl.device.sensor import MAX_CATEGORIES
 from pocketrl.device.store import Store
@@ -31,7 +32,7 @@ UPDATES_AT_ENDING = 64  # times the updates of one step
 MOST_UNWRITTEN = 4096
 
 
-class Client(Link):
+class Client(TableLink):
     """A table of action values that a server plans for, and that plans for itself when cut off.
 
     A state is a whole number, or one for each of `states`. An action is its index.

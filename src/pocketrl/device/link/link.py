@@ -2,9 +2,7 @@
 
 import json
 import logging
-import math
 import random
-import re
 import threading
 import time
 import weakref
@@ -18,7 +16,16 @@ from pocketrl.base.checks import count, number
 from pocketrl.base.errors import PocketError
 from pocketrl.device.link.outbox import Outbox, Parcel
 from pocketrl.device.link.settings import Cloud, Status
-from pocketrl.device.link.transport import Denied, Refused, Transport, Unreachable, parse, within
+from pocketrl.device.link.transport import (
+    Denied,
+    Refused,
+    Reply,
+    Restored,
+    Transport,
+    Unreachable,
+    parse,
+    within,
+)
 from pocketrl.device.store import Store
 from pocketrl.learning import Transitions
 from pocketrl.protocol.messages import MAX_BODY, SHARED, Message, checked, write_transitions
@@ -28,7 +35,6 @@ log = logging.getLogger("pocketrl")
 
 RETRY_SECONDS = (0.25, 60.0)
 PAUSE = 0.1  # between the thread's turns, so that uploads come in batches
-CAUGHT_UP = 0.9  # of a device's experience, which a fleet needs before its model replaces the own
 AMPLE = 2000  # records in a burst, from which a link that has not failed needs no ranking
 JSON_GROWTH = 8  # the most bytes of text for one byte of a record
 SURPRISED_EPSILON, SURPRISED_STEPS = 0.5, 50
@@ -38,7 +44,6 @@ class Link(ABC):
     """What `Client` and an `Agent`'s link share. `lock` is never held while the network is awaited.
 
     Attributes:
-        following: The fleet whose model the device runs, with that model's version and experience.
         assisted: Whether the server is doing the planning, so that the device need not.
     """
 
@@ -49,10 +54,12 @@ class Link(ABC):
         lock: AbstractContextManager[Any],
         dtype: np.dtype,
         sync_every: float,
+        kept: int | None = None,
     ) -> None:
+        """`kept` delivered transitions can be sent again; by default as many as may wait."""
         self.cloud, self.store, self._lock = cloud, store, lock
         self.transport, self.criteria = Transport(cloud), cloud.criteria
-        self._dtype = dtype
+        self._dtype, self._kept = dtype, kept or cloud.outbox
         self.reload()
         self.fleet: Message = {}
         self.online, self.assisted = True, False
@@ -67,8 +74,7 @@ class Link(ABC):
     def reload(self) -> None:
         """Go by the store. After a rollback its numbers would repeat, so a new stream begins."""
         with self._lock, self.store.database.transaction():
-            self.outbox = Outbox(self.store, self._dtype, self.cloud.mode, self.cloud.outbox)
-            self.following: Message = self.store.note("following") or {}
+            self.outbox = Outbox(self.store, self._dtype, self.cloud, self._kept)
 
     @abstractmethod
     def _describe(self) -> Message:
@@ -79,18 +85,18 @@ class Link(ABC):
         """Get ready for this fleet, or raise `Denied`."""
 
     @abstractmethod
-    def _experience(self) -> float:
-        """Return how many transitions the device's own model rests on."""
-
-    @abstractmethod
-    def _take(self, model: Message, following: Message) -> None:
-        """Check the fleet's model, and run it from now on. Called with the lock held."""
+    def _download(self, wait: float) -> None:
+        """Fetch what the fleet has learned, waiting at most so long for it to learn the upload."""
 
     def _gather(self) -> None:  # noqa: B027
         """Put what is new in the outbox."""
 
-    def _outgoing(self, records: Transitions) -> Transitions:
-        return records
+    def _outgoing(self, records: Transitions, counts: list[int]) -> Message:
+        return write_transitions(records, counts)
+
+    def _restored(self, held: int) -> None:
+        """Get ready to send again what the server has lost. Runs inside a transaction."""
+        self.outbox.take_back(held)
 
     @property
     def status(self) -> Status:
@@ -123,12 +129,14 @@ class Link(ABC):
             if not self._allowed or (time.monotonic() < self._retry_at and not force):
                 return False
             try:
-                if not (self.fleet and self.online):
-                    self._join()  # also the probe, so that nothing is sealed for a dead link
-                if force or self._is_due():
-                    self._upload()
-                if download:
-                    self._download(wait)
+                try:
+                    self._converse(force, download, wait)
+                except Restored as error:
+                    log.warning("%s The device sends again what it still holds.", error)
+                    with self._lock, self.store.database.transaction():
+                        self._restored(error.held)
+                    self.fleet, self._receipt = {}, 0
+                    self._converse(force, download, wait)
             except PocketError as error:
                 self._went_offline(error)
                 if isinstance(error, Denied):
@@ -136,6 +144,23 @@ class Link(ABC):
                 return False
             self._backoff, self._complaint, self._denial = 0.0, "", ""
             return True
+
+    def _converse(self, force: bool, download: bool, wait: float) -> None:
+        if not (self.fleet and self.online):
+            self._join()  # also the probe, so that nothing is sealed for a dead link
+        if force or self._is_due():
+            self._upload()
+        if download:
+            self._download_at = time.monotonic() + self._sync_every
+            self._download(wait)
+            if wait:  # for an upload only once, since it may have been rolled back
+                self._receipt = 0
+
+    def _request(
+        self, path: str, body: bytes | None = None, *, version: str = "", timed: bool = True
+    ) -> Reply:
+        delivered = self.outbox.delivered
+        return self.transport.request(path, body, version=version, delivered=delivered, timed=timed)
 
     def _exchange_within(self, seconds: float, **how: Any) -> bool:
         """Exchange, or give up in time. While the link is down, only the thread tries it."""
@@ -160,7 +185,7 @@ class Link(ABC):
             raise Denied(str(error)) from error
         if not isinstance(fleet.get("id"), str) or not isinstance(fleet.get("pretrained"), bool):
             raise Unreachable(f"{self.cloud.url} answered, but named no fleet.")
-        if fleet != self.fleet or not self.following:
+        if fleet != self.fleet:
             checked(self._agree)(fleet)
             self.fleet = fleet
         self._behind |= not self.online
@@ -172,7 +197,7 @@ class Link(ABC):
         while left > 0 and self._allowed and (parcel := self._next_parcel()):
             try:
                 body = parcel.body(max(self.outbox.waiting - parcel.transitions, 0))
-                receipt = parse(self.transport.request(self._upload_path, body))
+                receipt = parse(self._request(self._upload_path, body))
             except Refused as error:
                 with self._lock, self.store.database.transaction():
                     if self.outbox.refuse(parcel):
@@ -182,8 +207,9 @@ class Link(ABC):
             if receipt.get("number") != parcel.id:
                 raise Unreachable(f"{self.cloud.url} answered, but gave no receipt.")
             self._receipt = count("The receipt's position", receipt.get("position"), 2**62, low=0)
+            delivered = count("The receipt's total", receipt.get("delivered", 0), 2**62, low=0)
             with self._lock, self.store.database.transaction():
-                self.outbox.acknowledge(parcel)
+                self.outbox.acknowledge(parcel, delivered)
             left -= parcel.transitions
 
     @property
@@ -199,50 +225,8 @@ class Link(ABC):
                 records, counts = outbox.take(size, scarce=self._behind or size < AMPLE)
                 self._behind &= len(counts) == size
                 if counts:
-                    outbox.seal(write_transitions(self._outgoing(records), counts), sum(counts))
+                    outbox.seal(self._outgoing(records, counts), sum(counts))
             return outbox.first()
-
-    def _download(self, wait: float) -> None:
-        """Take the fleet's model if it has changed, unless it knows less than the device."""
-        self._download_at = time.monotonic() + self._sync_every
-        with self._lock:
-            follows = self.following.get("fleet") == self.fleet["id"]
-            version = self.following["version"] if follows else ""
-            own = max(self._experience(), self.following.get("experience", 0))
-        if self.fleet["pretrained"] or follows:
-            own = 0
-        if own == math.inf:
-            return
-        shared = self.cloud.mode == SHARED  # a federated fleet hands out its first weights too
-        least = max(math.ceil(CAUGHT_UP * own), int(shared and not self.fleet["pretrained"]))
-        query = f"least={least:d}&position={self._receipt}&wait={wait:.3f}"
-        reply = self.transport.request(f"/v1/model?{query}", version=version, timed=not wait)
-        if wait:  # for an upload only once, since it may have been rolled back
-            self._receipt = 0
-        if reply.status == 200:
-            model = parse(reply)
-            following = self._credentials(model, least)
-            with self._lock:
-                checked(self._take)(model, following)
-        self.assisted = reply.status != 204 and self._allowed
-
-    def _credentials(self, model: Message, least: int) -> Message:
-        experience = count("The model's experience", model.get("experience"), 2**62, low=0)
-        epoch = count("The model's epoch", model.get("epoch"), 2**62, low=0)
-        version = str(model.get("version"))
-        if experience < least or not re.fullmatch(r"[0-9a-f]{8,64}", version):
-            raise PocketError("The server sent a model that is untrained or has no version.")
-        return {
-            "fleet": self.fleet["id"],
-            "epoch": epoch,
-            "version": version,
-            "experience": experience,
-        }
-
-    def _is_undone(self, following: Message) -> bool:
-        """Whether the fleet has rolled back or forgotten, so that its earlier rows must go."""
-        earlier = self.following
-        return earlier.get("fleet") == following["fleet"] and earlier["epoch"] != following["epoch"]
 
     def _went_offline(self, error: PocketError) -> None:
         self.online = self.assisted = False
@@ -250,7 +234,8 @@ class Link(ABC):
         shortest, longest = RETRY_SECONDS
         self._backoff = min(max(2 * self._backoff, shortest), longest)
         # At random, so that a fleet does not come back all at once.
-        self._retry_at = time.monotonic() + self._backoff * random.uniform(0.5, 1)
+        earliest = max(time.monotonic(), self.transport.quiet_until)
+        self._retry_at = earliest + self._backoff * random.uniform(0.5, 1)
         self._complain(f"{error} The device carries on by itself.")
 
     def _complain(self, text: str) -> None:
