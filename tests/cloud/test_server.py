@@ -146,7 +146,7 @@ def test_only_health_and_the_description_are_open(server):
     description = HTTP.get(f"{server.url}/openapi.json").json()
     device, viewer = Device(server), server.fleets.viewer("ops")
     assert HTTP.get(f"{server.url}/health").json() == {"status": "ok"}
-    assert len(description["paths"]) == 10
+    assert len(description["paths"]) == 11
     for path, methods in description["paths"].items():
         wrong = viewer if path.startswith("/v1/") else device.token
         for headers in ({}, {"Authorization": f"Bearer {wrong}"}, {"Authorization": "Basic !"}):

@@ -73,19 +73,19 @@ def measured_footprint(program, folder, *flags):
 def build_library(folder):
     """Return the runtime as a shared library, which takes any policy's flat bytes."""
     flags = "-std=c99", "-O2", "-shared", "-fPIC", f"-I{RUNTIME}"
-    run("gcc", *flags, *STRICT, HERE / "library.c", "-o", folder / "runtime.so")
+    run("gcc", *flags, *STRICT, HERE / "library.c", HERE / "client.c", "-o", folder / "runtime.so")
     return ctypes.CDLL(str(folder / "runtime.so"))
 
 
 def address(array):
-    return None if array is None else ctypes.c_void_p(array.ctypes.data)
+    return None if array is None else array.ctypes.data_as(ctypes.c_void_p)
 
 
 class Compiled:
     """Copies of a program in the C runtime, each at the start of an episode."""
 
-    def __init__(self, library, program, copies=1, rows=1):
-        policy, flat = program.policy, flatten(program)
+    def __init__(self, library, program, copies=1, rows=1, flat=None):
+        policy, flat = program.policy, flat or flatten(program)
         self.library, self.rows, self.room = library, rows, flat.work + rows
         self.shape = Shape.of(policy.interface, policy.frameskip)
         self.width = rows if policy.interface.actions.kind == "set" else self.shape.outputs

@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 
 import pocketrl
 from pocketrl.base.errors import PocketError
-from pocketrl.cloud import schemas, status
+from pocketrl.cloud import schemas, status, thin
 from pocketrl.cloud.database import Unavailable
 from pocketrl.cloud.metrics import Measured, Metrics
 from pocketrl.cloud.service import Caller, Rejected, Service
@@ -99,6 +99,15 @@ async def sync(request: Request) -> Response:
     report = _read(schemas.Report, await _body(request, SMALL_BODY))
     caller = await _caught_up(service, caller, report.position, report.wait)
     return await run_in_threadpool(lambda: JSONResponse(service.sync(caller, report)))
+
+
+@routes.post("/v1/thin", response_class=Response, openapi_extra=SECURED)
+async def exchange_with_c_client(request: Request) -> Response:
+    """Take the bytes of a C client's `upload`, and give those for its `reply`."""
+    caller, service = await _caller(request), request.app.state.service
+    body = bytes(await _body(request, MAX_BODY))
+    reply = await run_in_threadpool(thin.exchange, service, caller, body)
+    return Response(reply, media_type="application/octet-stream")
 
 
 @routes.post("/v1/egreedy", response_model=schemas.Answer, openapi_extra=_taking(schemas.Question))

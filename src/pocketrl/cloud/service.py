@@ -22,7 +22,7 @@ from pocketrl.cloud.planning import Planner
 from pocketrl.cloud.snapshots import Snapshot, Snapshots
 from pocketrl.cloud.tables import batches, devices, fleets, turns, viewers
 from pocketrl.learning import Transitions
-from pocketrl.learning.experience import RECORD_VERSION, as_version
+from pocketrl.learning.experience import RECORD_VERSION
 from pocketrl.learning.exploration import best_action
 from pocketrl.policy import Interface, PocketError
 from pocketrl.protocol import messages
@@ -141,8 +141,13 @@ class Service:
 
     # Joining
 
-    def join(self, caller: Caller, description: schemas.Description) -> Message:
-        """Return the fleet's description, which the first device to ask provides."""
+    def join(
+        self, caller: Caller, description: schemas.Description, *, reports: bool = True
+    ) -> Message:
+        """Return the fleet's description, which the first device to ask provides.
+
+        A device that `reports` no turns takes no part in comparisons.
+        """
         is_current = description.protocol == PROTOCOL
         if caller.mode == FEDERATED and not is_current:
             raise Rejected(409, UPGRADE)
@@ -150,7 +155,7 @@ class Service:
         build, fleet = name_of(layout_of(offered)), self._row(caller)
         if fleet.description is None or (is_current and build not in self._builds_in(fleet).names):
             fleet = self._admit(caller, offered, is_build=is_current)
-        if is_current:
+        if is_current and reports:
             with self.database.writing() as connection:
                 connection.execute(
                     DEVICE, {"device": caller.id, "reports": True, "seen": time.time()}
@@ -219,19 +224,28 @@ class Service:
         return self._store(caller, upload, lambda last: stored)
 
     def store_numbered(
-        self, caller: Caller, parcel: schemas.Parcel, numbers: np.ndarray, records: Transitions
-    ) -> Message:
+        self,
+        caller: Caller,
+        parcel: schemas.Parcel,
+        numbers: np.ndarray,
+        records: Transitions,
+        build: str,
+    ) -> int:
         """Store those checked records whose rising `numbers` are new in the parcel's stream.
 
-        The parcel's number is the last of them. The records follow `interface`.
+        The parcel's number is the last of them. Return the highest that the stream has ever had.
         """
-        records = as_version(records, self.interface(caller))
+        place = self._builds_of(caller, build).number(build)
 
         def new(last: int) -> Stored:
             fresh = records[numbers > last]
-            return _packed(fresh, np.ones(len(fresh), int), 0)
+            return _packed(fresh, np.ones(len(fresh), int), place)
 
-        return self._store(caller, parcel, new)
+        if not self._store(caller, parcel, new)["repeat"]:
+            return parcel.number
+        with self.database.reading() as connection:
+            streams = connection.scalar(sql.select(devices.c.streams).filter_by(id=caller.id))
+        return dict(streams or ()).get(parcel.stream, parcel.number)
 
     def store_weights(self, caller: Caller, upload: schemas.Weights) -> Message:
         self._require(caller, FEDERATED)

@@ -39,7 +39,8 @@ typedef struct POCKETRL_ALIAS {
     pocketrl_u32 first, count, dropped;
     pocketrl_u32 stream, uploads, last_id[2];
     pocketrl_u32 clock, random;
-    pocketrl_u32 release; /* the fleet's number for the policy, or 0 for the built-in one */
+    pocketrl_u32 built_in, has_policy; /* the first is the checksum of the app's own */
+    pocketrl_u32 release; /* the fleet's number for the policy that acts, or 0 */
     float epsilon;
 } pocketrl_ledger;
 
@@ -51,7 +52,8 @@ typedef struct POCKETRL_ALIAS {
     pocketrl_u32 backlog, reward_wait, description_bytes;
 } pocketrl_upload_head;
 
-/* A policy may follow it. `status` says why none could. */
+/* A policy follows it, unless the device has that one, or `status` says why it cannot. Release 0 is
+ * the built-in policy. */
 typedef struct POCKETRL_ALIAS {
     pocketrl_seal seal;
     pocketrl_u32 stream, upload, stored_id[2];
@@ -66,7 +68,7 @@ typedef struct {
     float epsilon; /* the chance of a random action. Below 0, the fleet's is used */
 
     pocketrl_ledger *ledger;
-    const pocketrl_head *policy;
+    const pocketrl_head *built_in, *policy;
     pocketrl_u32 record_bytes, room;
     pocketrl_state state;
 } pocketrl_client;
@@ -154,11 +156,11 @@ static inline void pocketrl_salvage(const pocketrl_client *client)
 }
 
 /* Carries on with what the buffer holds, or starts anew if that is nothing for this policy. */
-static inline int pocketrl_open(pocketrl_client *client, const void *built_in, pocketrl_u32 room,
-                                void *buffer, size_t size, pocketrl_u32 policy_room,
-                                pocketrl_u32 seed)
+static inline int pocketrl_open(pocketrl_client *client, const pocketrl_head *built_in,
+                                pocketrl_u32 room, void *buffer, size_t size,
+                                pocketrl_u32 policy_room, pocketrl_u32 seed)
 {
-    const pocketrl_shape *shape = &((const pocketrl_head *)built_in)->shape;
+    const pocketrl_shape *shape = &built_in->shape;
     const size_t each = POCKETRL_RECORD_BYTES(shape->readings, shape->outputs, shape->actions);
     const int status =
         pocketrl_check_seal(buffer, size, POCKETRL_LEDGER_MAGIC, sizeof(pocketrl_ledger));
@@ -179,9 +181,12 @@ static inline int pocketrl_open(pocketrl_client *client, const void *built_in, p
     memset(client, 0, sizeof *client);
     client->reward_wait = 24 * 3600ul, client->epsilon = -1;
     client->ledger = ledger, client->record_bytes = (pocketrl_u32)each, client->room = room;
-    if (ledger->release && pocketrl_check(ledger + 1, ledger->policy_room, shape, room))
-        ledger->release = 0;
-    client->policy = (const pocketrl_head *)(ledger->release ? ledger + 1 : built_in);
+    /* A new build of the app may read more categories than the policy of the old one knows. */
+    if (ledger->built_in != built_in->seal.checksum ||
+        (ledger->has_policy && pocketrl_check(ledger + 1, ledger->policy_room, shape, room)))
+        ledger->has_policy = ledger->release = 0;
+    ledger->built_in = built_in->seal.checksum, client->built_in = built_in;
+    client->policy = ledger->has_policy ? (const pocketrl_head *)(ledger + 1) : built_in;
     ledger->random ^= pocketrl_crc(0, &seed, sizeof seed);
     pocketrl_salvage(client);
     pocketrl_commit(ledger);
@@ -376,8 +381,7 @@ static inline size_t pocketrl_upload(const pocketrl_client *client, const void *
     return size;
 }
 
-/* Forgets what the server has stored, and takes its policy. Only the latest upload's reply counts.
- */
+/* Forgets what the server has stored, and takes its policy. Only the last upload's counts. */
 static inline int pocketrl_reply(pocketrl_client *client, const void *bytes, size_t size)
 {
     const pocketrl_reply_head *reply = (const pocketrl_reply_head *)bytes;
@@ -397,9 +401,12 @@ static inline int pocketrl_reply(pocketrl_client *client, const void *bytes, siz
     while (ledger->count && pocketrl_get_id(pocketrl_record_at(client, 0)->id) <= stored)
         pocketrl_drop_oldest(ledger);
     if (stored > pocketrl_get_id(ledger->last_id)) pocketrl_put_id(ledger->last_id, stored);
-    if (size && !status) {
-        client->policy = (const pocketrl_head *)memcpy(ledger + 1, reply + 1, size);
+    if (!status) {
+        memcpy(ledger + 1, reply + 1, size);
         ledger->release = reply->release;
+        ledger->has_policy = size || (ledger->has_policy && reply->release);
+        client->policy =
+            ledger->has_policy ? (const pocketrl_head *)(ledger + 1) : client->built_in;
     }
     ledger->epsilon = reply->epsilon;
     pocketrl_commit(ledger);

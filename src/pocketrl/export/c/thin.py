@@ -26,9 +26,9 @@ def can_join(interface: Interface) -> bool:
     has_ranges = actions.kind == "continuous" and actions.numpy_dtype.kind == "f"
     has_ranges = has_ranges and np.abs([actions.low, actions.high]).max() <= LARGEST_BOUND
     is_plain = inputs.kind == "vector" and not (inputs.origin or inputs.has_images)
-    return (
-        is_plain and inputs.shape[0] <= MAX_READINGS and (actions.kind == "discrete" or has_ranges)
-    )
+    is_plain = is_plain and not any(field.ranges or field.words for field in inputs.fields)
+    has_room = max(inputs.shape[-1], actions.outputs) <= MAX_READINGS
+    return is_plain and has_room and (actions.kind == "discrete" or has_ranges)
 
 
 class Description(NamedTuple):
@@ -37,7 +37,9 @@ class Description(NamedTuple):
     interface: Interface
     labels: dict[str, list[str]]
     frameskip: int
-    is_trained: bool  # so that it has something to lose
+    steps: int  # that its policy was trained on
+    learner: str  # which did that
+    gamma: float | None
 
 
 def write_description(policy: Policy) -> bytes:
@@ -45,7 +47,9 @@ def write_description(policy: Policy) -> bytes:
         "interface": policy.interface.to_dict(),
         "labels": policy.training.get("labels") or {},
         "frameskip": policy.frameskip,
-        "is_trained": bool(policy.training.get("steps")),
+        "steps": policy.training.get("steps") or 0,
+        "learner": policy.training.get("algo") or "",
+        "gamma": policy.training.get("settings", {}).get("gamma"),
     }
     data = zlib.compress(json.dumps(facts, separators=(",", ":")).encode(), 9)
     return data + bytes(-len(data) % 4)
@@ -110,7 +114,9 @@ def read_description(data: bytes) -> Description:
     interface = Interface.from_dict(facts["interface"])
     if not can_join(interface):
         raise PocketError("A C client needs a vector of readings, and one choice or ranges.")
-    return Description(interface, labels, int(facts["frameskip"]), bool(facts["is_trained"]))
+    gamma = None if facts["gamma"] is None else float(facts["gamma"])
+    training = int(facts["steps"]), str(facts["learner"]), gamma
+    return Description(interface, labels, int(facts["frameskip"]), *training)
 
 
 def read_records(data: bytes, interface: Interface) -> np.ndarray:
