@@ -5,10 +5,12 @@ import numpy as np
 from pocketrl.base.arrays import Record
 from pocketrl.base.kernel import kernel
 from pocketrl.compiled import lanes
-from pocketrl.compiled.forward import mean_of_rows, signed_square
+from pocketrl.compiled.forward import mean_of_rows, signed_square, standardising
 from pocketrl.compiled.lanes import WIDTH, load, store
 from pocketrl.compiled.matrix import multiply, transpose
-from pocketrl.compiled.program import DENSE, DUELING, POOL, RELU, TANH, Program
+from pocketrl.compiled.program import DENSE, DUELING, NORM, POOL, RELU, TANH, Program
+
+NO_WEIGHTS = -1  # in place of `at`, where only the gradient by the first layer's sums is wanted
 
 
 @kernel
@@ -27,20 +29,20 @@ def backward(
         source, target = base + op.source, base + op.target
         source_grad, target_grad = source + plan.gradients, target + plan.gradients
         if op.kind == DENSE:
-            biases = at + op.weights + op.inputs * op.units
             for unit in range(op.units):
                 row = target + unit * pitch
-                grads[biases + unit] += _deactivate(
-                    work, row, plan.gradients, columns, op.activation
-                )
-            # The rows beyond the last unit are never written, so they stay zero.
-            padded, turned = -(-op.units // WIDTH) * WIDTH, base + plan.scratch
-            for unit in range(0, padded, WIDTH):
-                for lane in range(0, columns, WIDTH):
-                    corner = target_grad + unit * pitch + lane
-                    transpose(work, corner, pitch, turned + lane * padded + unit, padded)
-            own, sizes = (grads, at + op.weights, op.units), (op.inputs, padded, columns)
-            multiply((work, source, pitch, 1), (work, turned, padded), own, sizes, True)
+                total = _deactivate(work, row, plan.gradients, columns, op.activation)
+                if at != NO_WEIGHTS:
+                    grads[at + op.weights + op.inputs * op.units + unit] += lanes.total(total)
+            if at != NO_WEIGHTS:
+                # The rows beyond the last unit are never written, so they stay zero.
+                padded, turned = -(-op.units // WIDTH) * WIDTH, base + plan.scratch
+                for unit in range(0, padded, WIDTH):
+                    for lane in range(0, columns, WIDTH):
+                        corner = target_grad + unit * pitch + lane
+                        transpose(work, corner, pitch, turned + lane * padded + unit, padded)
+                own, sizes = (grads, at + op.weights, op.units), (op.inputs, padded, columns)
+                multiply((work, source, pitch, 1), (work, turned, padded), own, sizes, True)
             if not op.is_first:
                 matrix, sizes = (weights, op.weights, op.units, 1), (op.inputs, columns, op.units)
                 multiply(
@@ -48,6 +50,9 @@ def backward(
                 )
         elif op.kind == DUELING:
             _duel(work, op, source_grad, target_grad, plan.tile, width)
+        elif op.kind == NORM:
+            for lane in range(0, columns, WIDTH):
+                _denormalise(work, source + lane, target + lane, plan.gradients, op.units, pitch)
         elif op.kind == POOL:
             for unit in range(op.units):
                 for lane in range(0, columns, WIDTH):
@@ -65,8 +70,10 @@ def backward(
 
 
 @kernel
-def _deactivate(work: np.ndarray, row: int, offset: int, columns: int, activation: int) -> float:
-    """Take a row's gradient back through its activation, and return that of its bias."""
+def _deactivate(
+    work: np.ndarray, row: int, offset: int, columns: int, activation: int
+) -> lanes.Lanes:
+    """Take a row's gradient back through its activation, and return that of its bias, by lane."""
     total = lanes.full(0)
     for at in range(row, row + columns, WIDTH):
         y, grad = load(work, at), load(work, at + offset)
@@ -76,7 +83,25 @@ def _deactivate(work: np.ndarray, row: int, offset: int, columns: int, activatio
             grad *= 1 - y * y
         store(work, at + offset, grad)
         total += grad
-    return lanes.total(total)
+    return total
+
+
+@kernel
+def _denormalise(
+    work: np.ndarray, source: int, target: int, offset: int, units: int, pitch: int
+) -> None:
+    """Take a gradient back through a relu and the standardising before it."""
+    mean, scale = standardising(work, source, units, pitch)
+    total = product = lanes.full(0)
+    for at in range(target, target + units * pitch, pitch):
+        y = load(work, at)
+        grad = lanes.where(y > 0, load(work, at + offset), 0)
+        store(work, at + offset, grad)
+        total, product = total + grad, product + grad * y
+    total, product = total * (1 / units), product * scale * (1 / units)
+    for at in range(0, units * pitch, pitch):
+        shared = total + (load(work, source + at) - mean) * product
+        store(work, source + offset + at, (load(work, target + offset + at) - shared) * scale)
 
 
 @kernel

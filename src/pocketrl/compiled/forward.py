@@ -10,7 +10,10 @@ from pocketrl.base.kernel import kernel
 from pocketrl.compiled import lanes
 from pocketrl.compiled.lanes import WIDTH, load, store
 from pocketrl.compiled.matrix import multiply, transpose
-from pocketrl.compiled.program import DENSE, DUELING, POOL, RELU, TANH, Program
+from pocketrl.compiled.program import DENSE, DUELING, NORM, POOL, RELU, TANH, Program
+
+IN_PLACE = 0  # for a frame's size, where the caller has filled the input rows itself
+NORM_EPSILON = 1e-5
 
 
 @kernel
@@ -26,8 +29,8 @@ def forward(
     """Run the first `count` samples of a thread's `rows` through the weights at `member`."""
     plan, work = program.plans[0], program.workspace
     base, width = thread * plan.size, -(-count // WIDTH) * WIDTH
-    _gather(program, frames, frame_size, count, thread)
-    _encode(program, base, width)
+    if frame_size != IN_PLACE:
+        take_inputs(count, frame_size, thread, program, frames)
     for index in range(len(program.operations)):
         op = program.operations[index]
         pitch, columns = op.items * plan.tile, op.items * width
@@ -43,6 +46,12 @@ def forward(
                 )
         elif op.kind == DUELING:
             _duel(work, op, source, target, plan.tile, width)
+        elif op.kind == NORM:
+            for lane in range(0, columns, WIDTH):
+                mean, scale = standardising(work, source + lane, op.units, pitch)
+                for at in range(lane, op.units * pitch, pitch):
+                    normed = (load(work, source + at) - mean) * scale
+                    store(work, target + at, lanes.maximum(normed, 0))
         elif op.kind == POOL:
             for unit in range(op.units):
                 for lane in range(0, width, WIDTH):
@@ -52,6 +61,15 @@ def forward(
             for lane in range(0, columns, WIDTH):
                 score = _price(work, op, base + op.costs + lane, source + lane, pitch)
                 store(work, target + lane, score)
+
+
+@kernel
+def take_inputs(
+    count: int, frame_size: int, thread: int, program: Program, frames: np.ndarray
+) -> None:
+    """Fill a thread's input rows with the first `count` samples of its `rows`, encoded."""
+    _gather(program, frames, frame_size, count, thread)
+    _encode(program, thread * program.plans[0].size, -(-count // WIDTH) * WIDTH)
 
 
 @kernel
@@ -112,6 +130,18 @@ def mean_of_rows(work: np.ndarray, first: int, count: int, tile: int) -> lanes.L
     for row in range(count):
         total += load(work, first + row * tile)
     return total * (1 / count)
+
+
+@kernel
+def standardising(work: np.ndarray, first: int, count: int, pitch: int) -> tuple[lanes.Lanes, ...]:
+    """Return the mean of rows, and one over their standard deviation."""
+    total = squares = lanes.full(0)
+    for row in range(count):
+        x = load(work, first + row * pitch)
+        total, squares = total + x, squares + x * x
+    mean = total * (1 / count)
+    variance = lanes.maximum(squares * (1 / count) - mean * mean, 0)
+    return mean, 1 / lanes.sqrt(variance + NORM_EPSILON)
 
 
 @kernel

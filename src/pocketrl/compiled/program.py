@@ -18,7 +18,7 @@ from pocketrl.policy.layers import Dense, Dueling, Flatten, Pool, Priced, Standa
 from pocketrl.policy.network import Network
 
 TILE = 64  # samples, or `WIDTH` of them where each is a set
-DENSE, DUELING, POOL, PRICE = range(4)
+DENSE, DUELING, POOL, PRICE, NORM = range(5)
 LINEAR, RELU, TANH = range(3)
 _ACTIVATIONS = {"linear": LINEAR, "relu": RELU, "tanh": TANH}
 
@@ -64,11 +64,18 @@ def whole_lanes(count: int) -> int:
 
 
 def compile_network(
-    layout: FlatLayout, scaling: np.ndarray, threads: int, *, items: int = 1, parts: int = 1
+    layout: FlatLayout,
+    scaling: np.ndarray,
+    threads: int,
+    *,
+    items: int = 1,
+    parts: int = 1,
+    layer_norm: bool = False,
 ) -> Program:
     """Return the program of a network whose samples are sets of `items`, or come in `parts`.
 
-    With one item, the items of a set can go through as samples of their own.
+    With one item, the items of a set can go through as samples of their own. With `layer_norm`,
+    a relu layer's sums are standardised across its units first (Ba et al., 2016).
     """
     network, tile = layout.network, TILE if items == 1 else WIDTH
     plan, size = SimpleNamespace(), 0
@@ -104,7 +111,10 @@ def compile_network(
         add(DENSE, layer.units, items_after=items, activation=activation, weights=weights)
 
     for index, layer in enumerate(network.layers):
-        if isinstance(layer, Dense):
+        if isinstance(layer, Dense) and layer_norm and layer.activation == "relu":
+            add_dense(Dense(layer.units), (index, "w"))
+            add(NORM, width, items_after=items)
+        elif isinstance(layer, Dense):
             add_dense(layer, (index, "w"))
         elif isinstance(layer, Dueling):
             # The item of a set cannot be centred alone, nor need it be for a choice among them.

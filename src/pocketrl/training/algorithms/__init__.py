@@ -11,13 +11,14 @@ from typing import Any
 
 from pocketrl.base.errors import PocketError, unknown
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.training.algorithms import a2c, distill, dqn, es, ppo
+from pocketrl.training.algorithms import a2c, distill, dqn, es, ppo, sac
 from pocketrl.training.settings import Settings, check, checked
 
 SETTINGS: dict[str, type[Settings]] = {
     "ppo": ppo.PPOSettings,
     "a2c": a2c.A2CSettings,
     "dqn": dqn.DQNSettings,
+    "sac": sac.SACSettings,
     "es": es.ESSettings,
     "distill": distill.DistillSettings,
 }

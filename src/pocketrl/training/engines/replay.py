@@ -75,10 +75,11 @@ class Replay:
         size = -(-env.count * length // BLOCK) * BLOCK
         frame = env.observations.shape[2 if env.stack > 1 else 1 :]
         width = 0 if env.masks is None else env.action_count
+        numbers = rollout.actions.shape[2]  # of one action
         self.slots = Slots(
             np.ones((size, width), np.uint8),
             np.zeros(size, np.int8),
-            np.zeros(size, np.int32),
+            np.zeros((size, numbers), np.float32),
             np.zeros(size, np.float32),
             np.zeros(size, bool),
             np.zeros(size, np.float32),
@@ -90,7 +91,7 @@ class Replay:
         self.batch = Batch(
             frames=self._frames,
             slots=np.zeros((rows, env.stack), np.int64),
-            actions=np.zeros((rows, 1), np.float32),
+            actions=np.zeros((rows, numbers), np.float32),
             masks=np.ones((rows, width), np.uint8),
             weights=np.ones(rows, np.float32),
             rewards=np.zeros(rows, np.float32),
@@ -143,7 +144,7 @@ class Replay:
 
     def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
         for name, part in self.slots._asdict().items():
-            part[:] = arrays[f"replay.{name}"]
+            part[:] = arrays[f"replay.{name}"].reshape(part.shape)
         if self._store:
             self._store.load(arrays["replay.frames"].reshape(self._frames.shape))
         else:
@@ -157,8 +158,8 @@ class Replay:
 @kernel
 def _beside(rings: Rings, slot: int, step: int) -> int:
     """Return the next slot of the same ring, or with a `step` of -1 the one before."""
-    place = slot % rings.length
-    return slot - place + (place + step + rings.length) % rings.length
+    place = slot % rings.length + step
+    return slot + step + (rings.length if place < 0 else -rings.length * (place == rings.length))
 
 
 @kernel
@@ -179,10 +180,9 @@ def _add(rings: Rings, rollout: Rollout, frames: np.ndarray, moves: np.ndarray) 
             if outcome == FILLER:  # the newest slot was given a last frame in place of a first
                 rings.heads[i] = _beside(rings, here, -1)
             else:
-                slots.actions[here], slots.rewards[here] = (
-                    rollout.actions[t, i, 0],
-                    rollout.rewards[t, i],
-                )
+                for k in range(slots.actions.shape[1]):
+                    slots.actions[here, k] = rollout.actions[t, i, k]
+                slots.rewards[here] = rollout.rewards[t, i]
                 slots.terminated[here] = outcome != RUNNING and outcome != CUT
                 slots.priorities[here] = rings.numbers[TOP_PRIORITY]
                 age = min(slots.ages[here] + 1, rings.stack)
@@ -270,7 +270,8 @@ def _transition(rings: Rings, batch: Batch, row: int, slot: int) -> None:
         ahead = _beside(rings, ahead, 1)
         if not slots.priorities[ahead]:
             break
-    batch.actions[row, 0] = slots.actions[slot]
+    for k in range(slots.actions.shape[1]):
+        batch.actions[row, k] = slots.actions[slot, k]
     batch.rewards[row], batch.discounts[row] = reward / rings.numbers[UNIT], discount
     copy_bytes(row_at(batch.masks, row), row_at(slots.masks, ahead), slots.masks.shape[1])
     for part in range(rings.stack - 1, -1, -1):

@@ -28,7 +28,7 @@ class CompiledNetwork:
         scaling: np.ndarray,
         team: Team,
     ) -> None:
-        self.layout, self.actions, self._scaling, self._team = layout, actions, scaling, team
+        self.layout, self.actions, self.scaling, self._team = layout, actions, scaling, team
         # The spare lanes take what the last row of a narrow gradient writes beyond its end.
         self.vectors = aligned_zeros((4, whole_lanes(layout.size) + TILE))
         self.count = np.zeros(1, np.int64)
@@ -52,13 +52,13 @@ class CompiledNetwork:
 
     def actor(self, decisions: Decisions) -> CompiledActor:
         weights, threads = self.vectors[ONLINE], self._team.threads
-        return CompiledActor(self.layout, self._scaling, weights, self.actions, decisions, threads)
+        return CompiledActor(self.layout, self.scaling, weights, self.actions, decisions, threads)
 
     def program(self, frames: Array, parts: int = 1) -> tuple[Program, Routine, int]:
         """Return a program for samples of `parts` frames, its forward pass, and a frame's size."""
         items = frames.shape[1] if self.layout.network.inputs.kind == "set" else 1
         program = compile_network(
-            self.layout, self._scaling, self._team.threads, items=items, parts=parts
+            self.layout, self.scaling, self._team.threads, items=items, parts=parts
         )
         routine = Routine(forward, program, frames.reshape(-1), self.vectors.reshape(-1))
         return program, routine, math.prod(frames.shape[1:])
