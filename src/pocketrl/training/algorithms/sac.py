@@ -1,7 +1,7 @@
 """Soft actor-critic (Haarnoja et al., 2018), with a tuned temperature and n-step returns.
 
 The actor gives a mean and a spread for each number of an action, and a sample is squashed by tanh.
-Two critics value a state and an action, in units of a typical reward.
+Two critics value a state and an action, in a unit that follows the size of the rewards.
 """
 
 import math
@@ -21,31 +21,33 @@ from pocketrl.training.settings import Settings, setting
 
 LOG_STD_MIDDLE, LOG_STD_REACH = -1.5, 3.5  # so that a log_std lies between -5 and 2
 LIKE_CLIPPING = 1.2  # tanh(1.2 x) is within 0.17 of x clipped to -1..1
+FIRST_LOG_STD = -0.7
+UNIT = 10  # typical rewards, in which the critics count, so that their values are not far from 1
+SPARSE_WARMUP = 10  # times as long, where the rewards of the warm-up told nothing
 LOG_4 = math.log(4)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(Settings):
     steps: int = setting(300_000, 1)
-    envs: int = setting(8, 1, 2**20)
+    envs: int = setting(4, 1, 2**20)
     learning_rate: float = setting(2e-3, 0, 1e6)
     max_grad_norm: float = setting(10.0, 1e-9)
-    hidden: tuple[int, ...] = setting((128, 128), 1, 8192)
     activation: str = setting("relu", among=ACTIVATIONS)
     check_episodes: int = setting(8, 1, 100_000)
-    horizon: int = setting(4, 1, 100_000)  # steps of every copy between rounds of updates
+    horizon: int = setting(8, 1, 100_000)  # steps of every copy between rounds of updates
     updates: int = setting(16, 1, 100_000)
     batch: int = setting(128, 1, 2**16)
     gamma: float = setting(0.99, 0, 1)
     replay: int = setting(300_000, 1)
-    warmup: int = setting(500)
-    n_step: int = setting(3, 1, 1000)
-    tau: float = setting(0.01, 0, 1)  # how far the target critics move towards the critics
+    warmup: int = setting(1500)  # by default, for each number of an action
+    n_step: int = setting(2, 1, 1000)
+    tau: float = setting(0.02, 0, 1)  # how far the target critics move towards the critics
     actor_every: int = setting(2, 1, 1000)  # updates of the critics
-    temperature: float = setting(0.1, 1e-9, 1e3)  # the first, in typical rewards
+    temperature: float = setting(1.0, 1e-6, 1e3)  # the first, in typical rewards
     target_entropy: float = setting(-1.0, -3, 0.6)  # of each number of an action
-    layer_norm: bool = True  # in the critics
-    pink_noise: bool = True  # whether exploration keeps its direction for a while
+    layer_norm: bool = False  # in the critics
+    noise: str = setting("auto", among=("auto", "white", "pink"))
 
 
 def why_unsuited(interface: Interface) -> str:
@@ -65,7 +67,7 @@ def actor_of(network: Network, weights: Weights, start: Policy | None) -> tuple[
     head, last = network.layers[-1], weights[-1]
     assert isinstance(head, Dense)
     gain = np.float32(LIKE_CLIPPING if start and head.activation == "linear" else 1)
-    log_std = start.log_std if start else np.zeros(head.units, np.float32)
+    log_std = start.log_std if start else np.full(head.units, FIRST_LOG_STD, np.float32)
     spread = np.arctanh(((log_std - LOG_STD_MIDDLE) / LOG_STD_REACH).clip(-0.9, 0.9))
     both = {
         "w": np.hstack([gain * last["w"], np.zeros_like(last["w"])]),
@@ -87,6 +89,14 @@ def critic_for(actor: Network, settings: SACSettings, width: int) -> Network:
     inputs = actor.stack * actor.inputs.encoded_shape[-1] + width
     hidden = (Dense(units, settings.activation) for units in settings.hidden)
     return Network(Inputs((Field("state and action", (inputs,)),)), (*hidden, Dense(1)))
+
+
+def is_sparse(actions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray) -> bool:
+    """Whether steps tell nothing of the state: none ended, and any reward is a cost of effort."""
+    terms = np.column_stack([np.ones(len(actions)), actions**2, abs(actions)])
+    residuals = rewards - terms @ np.linalg.lstsq(terms, rewards, rcond=None)[0]
+    is_explained = np.allclose(residuals, 0, atol=1e-4 * abs(rewards).max())
+    return is_explained and len(rewards) > 2 * terms.shape[1] and not terminated.any()
 
 
 def log_std_at(entropy: float) -> float:

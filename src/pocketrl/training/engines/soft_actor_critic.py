@@ -16,16 +16,13 @@ from pocketrl.training.algorithms import dqn, fine_tuning, sac
 from pocketrl.training.engines.compiled import CompiledEngine
 from pocketrl.training.engines.compiled.network import CompiledNetwork
 from pocketrl.training.engines.compiled.soft_updates import SoftUpdates
-from pocketrl.training.engines.compiled.squashed_actor import FIRST_STEP, KEY, SquashedActor
+from pocketrl.training.engines.compiled.squashed_actor import FIRST_STEP, IS_PINK, SquashedActor
 from pocketrl.training.engines.replay import UNIT, Replay
 from pocketrl.training.engines.rollouts import RolloutTrainer
 from pocketrl.training.engines.trainer import Arrays, Task, named, unnamed
 from pocketrl.training.explore.search import Route
 
 UNIT_DRIFT = 1.25  # by which a typical reward may differ from the unit, before that is changed
-import os
-
-UNIT_GAIN = float(os.environ.get("UG", 1))
 
 
 class SoftActorCriticTrainer(RolloutTrainer):
@@ -46,13 +43,13 @@ class SoftActorCriticTrainer(RolloutTrainer):
             self.engine.network(layout, layout.pack(np, layout.network.init(self.rng)))
             for _ in range(2)
         ]
-        self.temperature = np.array([math.log(settings.temperature), 0, 0])
+        self.temperature = np.array([math.log(settings.temperature / sac.UNIT), 0, 0])
         self.reward_moments = np.zeros(2)  # a count of those that were not 0, and their squares
         self.unit = 0.0  # a typical reward; 0 until one has been seen
-        self._clock = np.array([new_key(self.rng), 0], np.int64)
+        self._clock = np.array([new_key(self.rng), 0, settings.noise == "pink"], np.int64)
 
     def make_actor(self) -> ActorMaker:
-        noise = self.env.count, self._clock, self.settings.pink_noise
+        noise = self.env.count, self._clock
         return partial(SquashedActor, self.actor, *noise, self.engine.team.threads)
 
     def opened(self, rollout: Rollout) -> None:
@@ -80,24 +77,34 @@ class SoftActorCriticTrainer(RolloutTrainer):
     def learn(self, progress: float) -> dict[str, float]:
         settings = self.settings
         self._clock[FIRST_STEP] = self.steps // self.env.count
+        before = self.steps
         rollout = self.collect(Behaviour())
         self.replay.add(rollout)
         self.scaling.update(rollout.observations[1:])
         self._follow_rewards(rollout.rewards.reshape(-1))
-        if self.steps < settings.warmup:
+        if before < settings.warmup <= self.steps and settings.noise == "auto":
+            slots = self.replay.slots
+            used = slots.priorities > 0
+            columns = slots.actions[used], slots.rewards[used], slots.terminated[used]
+            self._clock[IS_PINK] = sac.is_sparse(*columns)
+        if self._is_warming_up(progress):
             return {}
         self.replay.draw(new_key(self.rng))
         rate = settings.learning_rate * settings.lr_scale(progress)
         pace = fine_tuning.ramp(progress) if self.task.start else 1.0
         figures = self._update(new_key(self.rng), settings.updates, rate * pace, rate)
         figures["value"] *= self.unit
-        return figures | {"temperature": math.exp(self.temperature[0])}
+        return figures | {"temperature": math.exp(self.temperature[0]) * sac.UNIT}
+
+    def _is_warming_up(self, progress: float) -> bool:
+        is_longer = self.settings.noise == "auto" and self._clock[IS_PINK] and progress < 0.25
+        return self.steps < self.settings.warmup * (sac.SPARSE_WARMUP if is_longer else 1)
 
     def _follow_rewards(self, rewards: np.ndarray) -> None:
         """Keep the critics' unit near a typical reward, without changing what they predict."""
         self.reward_moments += np.count_nonzero(rewards), rewards @ rewards
         count, squares = self.reward_moments.tolist()
-        typical = math.sqrt(squares / max(count, 1)) * UNIT_GAIN
+        typical = math.sqrt(squares / max(count, 1)) * sac.UNIT
         if self.unit / UNIT_DRIFT <= typical <= self.unit * UNIT_DRIFT:
             return
         if self.critics[0].count[0] and self.unit:
@@ -124,7 +131,7 @@ class SoftActorCriticTrainer(RolloutTrainer):
             "temperature": self.temperature,
             "reward_moments": self.reward_moments,
             "unit": np.asarray(self.unit),
-            "noise_key": self._clock[KEY],
+            "noise": self._clock,
         }
 
     def load_own(self, arrays: Arrays) -> None:
@@ -136,7 +143,7 @@ class SoftActorCriticTrainer(RolloutTrainer):
             arrays["temperature"],
             arrays["reward_moments"],
         )
-        self.unit, self._clock[KEY] = float(arrays["unit"]), arrays["noise_key"]
+        self.unit, self._clock[:] = float(arrays["unit"]), arrays["noise"]
         self.replay.load_arrays(arrays)
         self.replay.numbers[UNIT] = self.unit or 1.0
 

@@ -26,7 +26,6 @@ from pocketrl.training.engines.distillation import DistillationTrainer
 from pocketrl.training.engines.evolution import EvolutionTrainer
 from pocketrl.training.engines.off_policy import OffPolicyTrainer
 from pocketrl.training.engines.on_policy import OnPolicyTrainer, ppo_trainer
-from pocketrl.training.engines.on_policy import OnPolicyTrainer
 from pocketrl.training.engines.soft_actor_critic import SoftActorCriticTrainer
 from pocketrl.training.engines.trainer import Task, Trainer, why_on_cpu
 from pocketrl.training.runs.folder import Folder, Row

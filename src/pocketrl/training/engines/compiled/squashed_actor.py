@@ -14,7 +14,7 @@ from pocketrl.training.algorithms import sac
 from pocketrl.training.engines.compiled.network import ONLINE, CompiledNetwork
 
 OCTAVES = 7  # of pink noise, whose slowest part lasts 64 steps
-KEY, FIRST_STEP = range(2)
+KEY, FIRST_STEP, IS_PINK = range(3)
 
 
 class SquashedActor(CompiledActor):
@@ -28,7 +28,6 @@ class SquashedActor(CompiledActor):
         network: CompiledNetwork,
         copies: int,
         clock: np.ndarray,
-        is_pink: bool,
         threads: int,
         decisions: Decisions,
     ) -> None:
@@ -37,7 +36,7 @@ class SquashedActor(CompiledActor):
         weights, plain = network.vectors[ONLINE], decisions._replace(actions=outputs)
         super().__init__(network.layout, network.scaling, weights, network.actions, plain, threads)
         self.routine = Routine(
-            _explore, self.routine, outputs, decisions.actions, copies, clock, is_pink
+            _explore, self.routine, outputs, decisions.actions, copies, clock
         )
 
 
@@ -66,7 +65,6 @@ def _explore(
     actions: np.ndarray,
     copies: int,
     clock: np.ndarray,
-    is_pink: int,
 ) -> None:
     call(network, first, last, argument, thread)
     width = actions.shape[1]
@@ -74,5 +72,5 @@ def _explore(
         step, copy = divmod(row, copies)
         for k in range(width):
             key = np.int64(bits_at(clock[KEY], copy * width + k) >> np.uint64(1))
-            noise = noise_at(key, clock[FIRST_STEP] + step, is_pink)
+            noise = noise_at(key, clock[FIRST_STEP] + step, clock[IS_PINK])
             actions[row, k], _ = sac.act(np, outputs[row, k], outputs[row, width + k], noise)
