@@ -26,6 +26,7 @@ def train(tmp_path, monkeypatch):
             "ppo": {"horizon": 16, "epochs": 4, "minibatches": 2},
             "a2c": {"horizon": 4},
             "dqn": {"horizon": 4, "updates": 8, "batch": 32, "warmup": 100, "target_every": 16},
+            "sac": {"horizon": 2, "updates": 8, "batch": 32, "warmup": 100},
             "es": {"envs": 16, "learning_rate": 0.1, "noise": 0.3},
         }[algo]
         keywords.setdefault("out", tmp_path / f"run{next(numbers)}")

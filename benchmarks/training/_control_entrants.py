@@ -113,11 +113,11 @@ def baselines_run(entrant, task, seed, cap, launched):
 
     torch.set_num_threads(1 if task != "HalfCheetah-v5" else os.cpu_count())
     if entrant == "sb3":
-        from stable_baselines3 import SAC as Algorithm  # noqa: N811
+        from stable_baselines3 import SAC as Algorithm
     else:
         import sbx
 
-        Algorithm = getattr(sbx, "CrossQ" if entrant == "sbx-crossq" else "SAC")  # noqa: N806
+        Algorithm = getattr(sbx, "CrossQ" if entrant == "sbx-crossq" else "SAC")
     keywords = ZOO.get(task) or {"batch_size": 100, "policy_kwargs": {"net_arch": [64, 64]}}
     env = gymnasium_env("pendulum" if task == "update" else task)
     model = Algorithm("MlpPolicy", env, seed=seed, **keywords)

@@ -5,8 +5,11 @@ from contextlib import nullcontext
 
 import gymnasium
 import pytest
+from typer.testing import CliRunner
 
 import pocketrl
+from pocketrl.cli import app
+from pocketrl.evaluation.episodes import CHECK_SEEDS
 from tests.toys import Echo
 
 
@@ -52,6 +55,31 @@ def test_it_learns_and_reports_what_it_scores(tmp_path):
     run = pocketrl.train(cart, steps=40_000, until=475, settings={"envs": 1}, out=tmp_path)
     assert run.stopped_by == "until" and run.scores[0]["return"] > 400
     assert Rig.steps <= run.steps * 1.2
+
+
+def test_seeds_whose_tables_differ_in_length_are_shown_together(tmp_path):
+    words = ["CartPole-v1", "--set", "envs=1", "--steps", "3000", "--seeds", "3", "--out", tmp_path]
+    result = CliRunner().invoke(app, ["train", *map(str, words)])
+    assert result.exit_code == 0 and "seed-2" in result.output
+
+
+def test_hard_episodes_in_the_checks_do_not_keep_a_run_from_stopping(train):
+    class Unlucky(Echo):
+        """Pays nothing in the first episode that it is checked on, and otherwise 1."""
+
+        hard = None
+
+        def reset(self, *, seed=None, options=None):
+            if self.hard is None and (seed or 0) in CHECK_SEEDS:
+                self.hard = seed
+            self.pay = float(seed is None or seed != self.hard)
+            return super().reset(seed=seed)
+
+        def play(self, action):
+            return self.pay, True, False
+
+    run = train(Unlucky, until=1, settings={"envs": 1, "check_episodes": 1, "horizon": 64})
+    assert run.stopped_by == "until" and run.steps < 200
 
 
 def test_an_evaluation_can_use_one_copy():

@@ -42,15 +42,22 @@ def final_state(folder):
 
 @pytest.mark.parametrize(
     "algo, settings",
-    [("ppo", {"stack": 2}), ("a2c", {}), ("dqn", {"priority": 0.6, "replay": 900}), ("es", {})],
+    [
+        ("ppo", {"stack": 2}),
+        ("a2c", {}),
+        ("dqn", {"priority": 0.6, "replay": 900}),
+        ("sac", {"stack": 2, "replay": 900, "noise": "pink", "updates": 3}),
+        ("es", {}),
+    ],
 )
 def test_a_killed_run_resumes_bit_for_bit(train, tmp_path, algo, settings):
     settings = {**settings, "checks": 4, "check_episodes": 2}
     steps = 20_000 if algo == "es" else 3000
-    whole = train("cartpole", algo, steps, settings={**settings, "checkpoint_seconds": 0})
+    world = "pendulum" if algo == "sac" else "cartpole"
+    whole = train(world, algo, steps, settings={**settings, "checkpoint_seconds": 0})
     with pytest.raises(Killed):
         train(
-            "cartpole",
+            world,
             algo,
             steps,
             settings={**settings, "checkpoint_seconds": 0},
@@ -59,7 +66,7 @@ def test_a_killed_run_resumes_bit_for_bit(train, tmp_path, algo, settings):
         )
     told = []
 
-    resumed = pocketrl.train("cartpole", out=tmp_path / "cut", resume=True, callback=told.append)
+    resumed = pocketrl.train(world, out=tmp_path / "cut", resume=True, callback=told.append)
 
     assert told[0].steps >= steps / 2
     np.testing.assert_equal(final_state(resumed.folder), final_state(whole.folder))

@@ -14,7 +14,7 @@ def begun(world, algo="ppo", options=None, **values):
     task = Task(factory, factory.interface, algo, build_settings(algo, values), seed=0)
     trainer = TRAINERS[algo](task)
     trainer.begin()
-    while trainer.is_searching:
+    while trainer.is_preparing:
         trainer.iterate(0.0)
     return trainer
 

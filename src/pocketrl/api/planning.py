@@ -138,6 +138,8 @@ def _placed(factory: EnvFactory, algo: str, settings: Settings) -> Settings:
     """Settle `device=auto`, so that a run's folder records where it trained."""
     if settings.device != "auto":
         return settings
+    if algo == "sac":
+        return replace(settings, device="cpu")
     from pocketrl.training.engines.gpu.choosing import faster_device
 
     return replace(settings, device=faster_device(factory, algo, settings))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pocketrl.api.advice import advise
 from pocketrl.api.notebook import notebook_progress
 from pocketrl.api.planning import Request, plan_anew, plan_resumed
 from pocketrl.api.reporting import report_run, report_runs
@@ -37,6 +38,7 @@ class Run:
     metrics: list[Row]
     where: str = ""  # what ran on a GPU, as a sentence
     total_steps: int = 0  # with those of checks and the final table
+    advice: str = ""  # what to try next, where the run ended poorly
 
     def __repr__(self) -> str:
         return f"<Run in {self.folder}: {self.steps:,} steps, return {self.scores[0]['return']:g}>"
@@ -71,8 +73,9 @@ def train(
     Args:
         world: A built-in world, a dew scenario file, a Gymnasium id, or a function that makes an
             `Env` or a `VectorEnv`.
-        algo: `ppo`, `a2c`, `dqn` or `es`. By default, the best for the world. `distill` teaches
-            a pixel policy to act like the feature policy `start_from`, by default the shipped one.
+        algo: `ppo`, `sac`, `a2c`, `dqn` or `es`. By default, the best for the world. `distill`
+            teaches a pixel policy to act like the feature policy `start_from`, by default the
+            shipped one.
         steps: The budget. By default, the world's own; with `minutes` alone there is none.
         minutes: A budget in time. Such a run cannot be repeated exactly.
         until: Stop once the mean return reaches this.
@@ -180,4 +183,5 @@ def _finish(session: "Session", folder: Folder, factory: EnvFactory, reason: str
         session.rows,
         session.where,
         session.total_steps,
+        advise(plan, factory, scores, session.rows, reason),
     )

@@ -17,7 +17,8 @@ from pocketrl.cli.shared import Options, World, parse_pairs
 def train(
     world: World,
     algo: Annotated[
-        str | None, typer.Option(help="ppo, a2c, dqn, es or distill. By default, the world's best.")
+        str | None,
+        typer.Option(help="ppo, sac, a2c, dqn, es or distill. By default, the world's best."),
     ] = None,
     steps: Annotated[
         float | None, typer.Option(metavar="N", help="The budget in steps, such as 2e6.")
@@ -94,7 +95,7 @@ def _outcome(run: Any, until: float | None) -> str:
 def _of_one(run: Any, until: float | None) -> str:
     files = f"Policy: {run.folder / 'policy.npz'}", f"Report: {run.folder / 'report.html'}"
     return "\n".join(
-        [f"\n{run.scores}\n", _outcome(run, until), *filter(None, [run.where]), *files]
+        [f"\n{run.scores}\n", _outcome(run, until), *filter(None, [run.where, run.advice]), *files]
     )
 
 
@@ -105,7 +106,15 @@ def _of_seeds(runs: list[Any], until: float | None) -> str:
     from pocketrl.evaluation.intervals import Estimate
 
     first = runs[0]
-    own = [replace(run.scores[0], policy=run.folder.name) for run in runs]
+    shared = min(len(run.scores[0].episodes["return"]) for run in runs)  # with envs=1, they differ
+    own = [
+        replace(
+            run.scores[0],
+            policy=run.folder.name,
+            episodes={name: column[:shared] for name, column in run.scores[0].episodes.items()},
+        )
+        for run in runs
+    ]
     scores = replace(first.scores, scores=(*own, *first.scores.scores[1:]))
     name, label, scale, digits, _ = scores.shown()[0]
     overall = Estimate.of(np.array([score[name] for score in own])).text(scale, digits)
@@ -113,7 +122,7 @@ def _of_seeds(runs: list[Any], until: float | None) -> str:
         [
             f"\n{scores}\n",
             *(f"{run.folder.name}: {_outcome(run, until)}" for run in runs),
-            *filter(None, [first.where]),
+            *filter(None, [first.where, max(run.advice for run in runs)]),
             f"Over the seeds: {label} {overall}.",
             f"Policies: {first.folder.parent / 'seed-*' / 'policy.npz'}",
             f"Report: {first.folder.parent / 'summary.html'}",

@@ -32,6 +32,7 @@ THEIR_NAMES = {
     "lstm_hidden_size": "memory",
     "buffer_size": "replay",
     "learning_starts": "warmup",
+    "policy_delay": "actor_every",
     "gradient_steps": "updates",
     "target_update_interval": "target_every, counted in updates",
     "exploration_fraction": "epsilon_share",
@@ -108,6 +109,8 @@ def checked(kind: type[Settings], algo: str, values: Mapping[str, Any]) -> Setti
 def _our_name(name: str, known: Collection[str]) -> str:
     if name == "batch_size" and "minibatches" in known:
         return "minibatches: their number, which is envs x horizon / batch_size"
+    if name == "ent_coef" and "temperature" in known:
+        return "temperature, which is then tuned towards target_entropy"
     if name == "n_steps" and "n_step" in known:
         return "n_step"
     hint = THEIR_NAMES.get(name, "")

@@ -6,6 +6,7 @@ environment, the world's own `settings`, and the user's.
 
 import tomllib
 from collections.abc import Mapping
+from dataclasses import fields
 from importlib.resources import files
 from typing import Any
 
@@ -39,6 +40,7 @@ def choose_settings(
     if changes.get("memory"):
         algo = algo or "ppo"
         layers = [defaults["memory"], *layers]
+    algo = algo or ("sac" if _suits_sac(factory, changes) else None)
     algo = algo or next((each["algo"] for each in reversed(layers) if "algo" in each), "ppo")
     if algo not in SETTINGS:
         raise unknown("algorithm", algo, SETTINGS)
@@ -46,7 +48,23 @@ def choose_settings(
     for layer in layers:
         values.update({**layer.get("all", {}), **layer.get(algo, {})})
         values["network_options"].update(layer.get("network", {}))
-    return algo, build_settings(algo, {**values, **changes})
+    settings = build_settings(algo, {**values, **changes})
+    if isinstance(settings, sac.SACSettings):
+        plain = build_settings(algo, values)
+        assert isinstance(plain, sac.SACSettings)
+        fitted = sac.fitted(factory.interface, plain, settings)
+        fitted["hidden"] = values.get("hidden", fitted["hidden"])
+        settings = build_settings(algo, {**values, **fitted, **changes})
+    return algo, settings
+
+
+def _suits_sac(factory: EnvFactory, changes: Mapping[str, Any]) -> bool:
+    """Whether there is one copy, whose steps are dear, and no setting that was meant for PPO."""
+    ppos, sacs = ({each.name for each in fields(SETTINGS[algo])} for algo in ("ppo", "sac"))
+    # A horizon means a rollout to PPO, unless a setting that only SAC has stands beside it.
+    meant = ppos - sacs if changes.keys() & (sacs - ppos) else (ppos - sacs) | {"horizon"}
+    is_for_ppo = changes.keys() & meant or changes.get("device") == "gpu"
+    return factory.usage.single and not is_for_ppo and not sac.why_unsuited(factory.interface)
 
 
 def build_settings(algo: str, values: Mapping[str, Any]) -> Settings:

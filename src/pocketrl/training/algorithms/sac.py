@@ -23,7 +23,9 @@ LOG_STD_MIDDLE, LOG_STD_REACH = -1.5, 3.5  # so that a log_std lies between -5 a
 LIKE_CLIPPING = 1.2  # tanh(1.2 x) is within 0.17 of x clipped to -1..1
 FIRST_LOG_STD = -0.7
 UNIT = 10  # typical rewards, in which the critics count, so that their values are not far from 1
-SPARSE_WARMUP = 10  # times as long, where the rewards of the warm-up told nothing
+WARMUP_SHARE = 0.25  # the most of a run that a warm-up takes, unless it was asked for
+WIDTHS = {32: 64, 200: 128, math.inf: 256}  # of the hidden layers, for up to so many inputs
+MOST_UPDATES = 100_000
 LOG_4 = math.log(4)
 
 
@@ -36,7 +38,7 @@ class SACSettings(Settings):
     activation: str = setting("relu", among=ACTIVATIONS)
     check_episodes: int = setting(8, 1, 100_000)
     horizon: int = setting(8, 1, 100_000)  # steps of every copy between rounds of updates
-    updates: int = setting(16, 1, 100_000)
+    updates: int = setting(16, 1, MOST_UPDATES)
     batch: int = setting(128, 1, 2**16)
     gamma: float = setting(0.99, 0, 1)
     replay: int = setting(300_000, 1)
@@ -48,6 +50,18 @@ class SACSettings(Settings):
     target_entropy: float = setting(-1.0, -3, 0.6)  # of each number of an action
     layer_norm: bool = False  # in the critics
     noise: str = setting("auto", among=("auto", "white", "pink"))
+
+
+def fitted(interface: Interface, defaults: SACSettings, settings: SACSettings) -> dict[str, object]:
+    """Return the defaults that follow from a world's size and from other `settings`."""
+    width, given = interface.actions.outputs, settings.envs * settings.horizon
+    inputs = settings.stack * interface.inputs.encoded_shape[-1] + width
+    updates = round(defaults.updates * given / (defaults.envs * defaults.horizon))
+    return {
+        "hidden": (next(units for most, units in WIDTHS.items() if inputs <= most),) * 2,
+        "warmup": min(defaults.warmup * width, int(WARMUP_SHARE * settings.steps)),
+        "updates": min(max(updates, 1), MOST_UPDATES),
+    }
 
 
 def why_unsuited(interface: Interface) -> str:

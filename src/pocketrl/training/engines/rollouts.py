@@ -37,7 +37,7 @@ class RolloutTrainer(Trainer):
         return self.actor.actor
 
     @property
-    def is_searching(self) -> bool:
+    def is_preparing(self) -> bool:
         return self.curriculum.search is not None
 
     def begin(self) -> None:
@@ -49,7 +49,7 @@ class RolloutTrainer(Trainer):
 
     def iterate(self, progress: float) -> dict[str, float]:
         """Search a little or, once that is over, learn a little."""
-        if not self.is_searching:
+        if self.curriculum.search is None:
             figures = self.learn(progress)
             self.require_finite(figures)
             return figures | self.curriculum.figures()

@@ -1,6 +1,7 @@
 """The loop of SAC: add a few steps to the replay, and update the actor and both critics from it."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,7 @@ from pocketrl.training.engines.rollouts import RolloutTrainer
 from pocketrl.training.engines.trainer import Arrays, Task, named, unnamed
 from pocketrl.training.explore.search import Route
 
+FIRST_CHECK = 500  # updates, before which a check would be wasted
 UNIT_DRIFT = 1.25  # by which a typical reward may differ from the unit, before that is changed
 
 
@@ -46,7 +48,12 @@ class SoftActorCriticTrainer(RolloutTrainer):
         self.temperature = np.array([math.log(settings.temperature / sac.UNIT), 0, 0])
         self.reward_moments = np.zeros(2)  # a count of those that were not 0, and their squares
         self.unit = 0.0  # a typical reward; 0 until one has been seen
+        self.warmup = settings.warmup
         self._clock = np.array([new_key(self.rng), 0, settings.noise == "pink"], np.int64)
+
+    @property
+    def is_preparing(self) -> bool:
+        return bool(self.critics[0].count[0] < FIRST_CHECK)
 
     def make_actor(self) -> ActorMaker:
         noise = self.env.count, self._clock
@@ -77,16 +84,10 @@ class SoftActorCriticTrainer(RolloutTrainer):
     def learn(self, progress: float) -> dict[str, float]:
         settings = self.settings
         self._clock[FIRST_STEP] = self.steps // self.env.count
-        before = self.steps
         rollout = self.collect(Behaviour())
         self.replay.add(rollout)
         self.scaling.update(rollout.observations[1:])
         self._follow_rewards(rollout.rewards.reshape(-1))
-        if before < settings.warmup <= self.steps and settings.noise == "auto":
-            slots = self.replay.slots
-            used = slots.priorities > 0
-            columns = slots.actions[used], slots.rewards[used], slots.terminated[used]
-            self._clock[IS_PINK] = sac.is_sparse(*columns)
         if self._is_warming_up(progress):
             return {}
         self.replay.draw(new_key(self.rng))
@@ -97,8 +98,14 @@ class SoftActorCriticTrainer(RolloutTrainer):
         return figures | {"temperature": math.exp(self.temperature[0]) * sac.UNIT}
 
     def _is_warming_up(self, progress: float) -> bool:
-        is_longer = self.settings.noise == "auto" and self._clock[IS_PINK] and progress < 0.25
-        return self.steps < self.settings.warmup * (sac.SPARSE_WARMUP if is_longer else 1)
+        """While the rewards tell nothing, the warm-up doubles, and noise is pink from then on."""
+        is_first = self.steps >= self.warmup and not self.critics[0].count[0]
+        if is_first and self.settings.noise == "auto" and progress < sac.WARMUP_SHARE:
+            slots = self.replay.slots
+            used = slots.priorities > 0
+            if sac.is_sparse(slots.actions[used], slots.rewards[used], slots.terminated[used]):
+                self.warmup, self._clock[IS_PINK] = 2 * self.steps, True
+        return self.steps < self.warmup
 
     def _follow_rewards(self, rewards: np.ndarray) -> None:
         """Keep the critics' unit near a typical reward, without changing what they predict."""
@@ -117,6 +124,8 @@ class SoftActorCriticTrainer(RolloutTrainer):
         self.unit = self.replay.numbers[UNIT] = typical
 
     def policy(self) -> Policy:
+        if (start := self.task.start) and not self.actor.count[0]:  # which squashing would change
+            return replace(start, interface=self.task.interface, training={})
         layout = self.actor.layout
         weights = layout.unpack(self.actor.state().flat, self.scaling.weights)
         log_std = sac.log_std_at(self.settings.target_entropy)
@@ -131,6 +140,7 @@ class SoftActorCriticTrainer(RolloutTrainer):
             "temperature": self.temperature,
             "reward_moments": self.reward_moments,
             "unit": np.asarray(self.unit),
+            "warmup": np.asarray(self.warmup),
             "noise": self._clock,
         }
 
@@ -144,6 +154,7 @@ class SoftActorCriticTrainer(RolloutTrainer):
             arrays["reward_moments"],
         )
         self.unit, self._clock[:] = float(arrays["unit"]), arrays["noise"]
+        self.warmup = int(arrays["warmup"])
         self.replay.load_arrays(arrays)
         self.replay.numbers[UNIT] = self.unit or 1.0
 
@@ -152,7 +163,5 @@ def _require_suited(task: Task) -> None:
     cause = sac.why_unsuited(task.interface)
     if task.start and not can_compile(task.start.network):
         cause = cause or "SAC can start only from a network of dense layers"
-    if task.settings.device == "gpu":
-        cause = cause or "SAC trains on a CPU, since its small updates cannot keep a GPU busy"
     if cause:
         raise PocketError(f"{cause}. Use --algo ppo.")

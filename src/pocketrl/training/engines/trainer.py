@@ -98,7 +98,7 @@ class Trainer:
         return self.env.steps
 
     @property
-    def is_searching(self) -> bool:
+    def is_preparing(self) -> bool:
         """Whether it has yet to begin learning, so that its policy is not worth a check."""
         return False
 

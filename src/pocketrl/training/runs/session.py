@@ -157,8 +157,8 @@ class Session:
             row = {} if self.validator.awaits_start and self._is_due() else trainer.iterate(share)
             self.seconds = time.perf_counter() - origin
             before, share = share, plan.progress(trainer.steps, self.seconds)
-            searching = trainer.is_searching and share < 1
-            if (self.validator.awaits_start or not searching) and self._is_due():
+            preparing = trainer.is_preparing and share < 1
+            if (self.validator.awaits_start or not preparing) and self._is_due():
                 row.update(self._check(folder))
             if "check_return" in row or int(share * LOG_ROWS) > int(before * LOG_ROWS):
                 self._log(folder, row, board)
@@ -183,7 +183,9 @@ class Session:
         policy = validator.start if validator.awaits_start else self.trainer.policy()
         assert policy
         learned = 0 if validator.awaits_start else steps
-        figures, keep, self.reached = validator.check(policy, steps, self.seconds)
+        figures, keep, self.reached = validator.check(
+            policy, steps, self.seconds, self.trainer.recent
+        )
         if keep:
             self._keep(folder, policy, learned, figures)
         if self.factory.is_single:  # whose episode the check has ended
@@ -269,6 +271,8 @@ def _check_gpu(plan: Plan, factory: EnvFactory, interface: Interface) -> str:
     """Refuse a run that no GPU here can take, and return a sentence that says what runs on it."""
     from pocketrl.training.engines.gpu import detect, sizing
 
+    if plan.algo == "sac":
+        raise PocketError("SAC trains on a CPU. Leave out the device setting, or use --algo ppo.")
     sizing.require_room(factory, interface, plan.algo, plan.settings)
     return detect.describe(why_on_cpu(factory, plan.algo, plan.settings))
 

@@ -1,6 +1,7 @@
 """Chooses which policy to keep, on seeds that neither training nor reports ever use."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ GROWTH = 1.15  # where a run may stop early, the steps between checks grow no fa
 OUTSIDE_RATIO, COMPILED_RATIO = 1.5, 0.2
 PIXEL_RATIO = 10  # for each step of one episode, since a few frames take nearly as long as many
 SINGLE_RATIO = 5  # with one copy, the least steps of learning for each of checks and the table
+SINGLE_RECENT = 5  # training episodes, which can stand in for a check of `until`
 SINGLE_EPISODES = 2  # for which there must be steps to spare, before it is worth interrupting
 
 
@@ -91,11 +93,18 @@ class Validator:
         return on_schedule or bool(self.aim)
 
     def check(
-        self, policy: Policy, steps: int, seconds: float
+        self, policy: Policy, steps: int, seconds: float, recent: Sequence[float] = ()
     ) -> tuple[dict[str, float], bool, bool]:
-        """Return figures to log, whether to keep this policy, and whether the run may stop."""
+        """Return figures to log, whether to keep this policy, and whether the run may stop.
+
+        `recent` has the returns of the last training episodes.
+        """
         state, is_start = self.state, self.awaits_start
         figures, merit, reached, cost = self._judge(policy, self.episodes, self.first_seed)
+        if self.factory.is_single and self.plan.until is not None and len(recent):
+            # Its check has an episode or two, always the same, and they may be hard ones.
+            latest = np.array(recent)[-SINGLE_RECENT:]
+            reached = reached or _less_error(latest, errors=-1) >= self.plan.until
         if reached:
             reached = (
                 self._allowance > 0 and self._judge(policy, *self._new_episodes(), wary=True)[2]
@@ -135,7 +144,8 @@ class Validator:
     ) -> tuple[dict[str, float], float, bool, float]:
         """Return figures, one number to rank by, whether they meet the aim, and the steps spent.
 
-        A `wary` judge wants the mean a standard error above `until`.
+        A `wary` judge wants the mean a standard error above `until`. Any other allows one below,
+        since its fixed episodes may be so hard that no policy reaches `until` on them.
         """
         settings, until = self.plan.settings, self.plan.until
         played = plain = self._play(self.factory, policy, episodes, seed)
@@ -146,7 +156,7 @@ class Validator:
             if metric.label:
                 figures[f"check_{metric.name}"] = float(played.columns[metric.name].mean())
         if self.aim != "won":
-            mean = _less_error(played.columns["return"]) if wary else played.mean
+            mean = _less_error(played.columns["return"], errors=1 if wary else -1)
             return figures, played.mean, until is not None and mean >= until, cost
         if self._plain is not self.factory:
             plain = self._play(self._plain, policy, episodes, seed)

@@ -35,9 +35,7 @@ class SquashedActor(CompiledActor):
         outputs = aligned_zeros((rows, 2 * width))
         weights, plain = network.vectors[ONLINE], decisions._replace(actions=outputs)
         super().__init__(network.layout, network.scaling, weights, network.actions, plain, threads)
-        self.routine = Routine(
-            _explore, self.routine, outputs, decisions.actions, copies, clock
-        )
+        self.routine = Routine(_explore, self.routine, outputs, decisions.actions, copies, clock)
 
 
 @kernel
