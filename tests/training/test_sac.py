@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import pocketrl
 from pocketrl import PocketError
 from pocketrl.envs.factory import EnvFactory
+from pocketrl.export import export
 from pocketrl.training.algorithms import choose_settings, sac
 from tests.toys import UNIT_BOX, Echo, LatePayoff, Shaped, StayOrCash, Toy
 from tests.training.trainers import begun
@@ -137,7 +138,7 @@ def test_fine_tuning_improves_a_policy_of_ppo(train):
 def test_its_policy_exports(train, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     policy, inputs = train(Aim, "sac", 1000).policy, np.float32([[0], [1]])
-    pocketrl.export(policy, tmp_path / "aim.onnx")
+    export(policy, tmp_path / "aim.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "aim.onnx")
     actions = session.run(None, {session.get_inputs()[0].name: inputs})[0]
     np.testing.assert_allclose(actions, policy.act(inputs), atol=1e-4)

@@ -124,7 +124,7 @@ def log_std_of(xp: Namespace, spread: Array) -> Array:
 
 
 @kernel
-def act(xp: Namespace, mean: Array, spread: Array, noise: Array) -> tuple[Array, Array]:
+def act(xp: Namespace, mean: Array, spread: Array, noise: Array | float) -> tuple[Array, Array]:
     """Return one number of an action and its log-density, given standard normal `noise`."""
     log_std = log_std_of(xp, spread)
     sample = mean + xp.exp(log_std) * noise

@@ -143,7 +143,7 @@ class SoftUpdates:
 def _normals() -> np.ndarray:
     """Return a standard normal's quantiles, shuffled. The first follow the last once more."""
     quantiles = [NormalDist().inv_cdf((k + 0.5) / NORMALS) for k in range(NORMALS)]
-    shuffled = np.random.default_rng(0).permutation(np.float32(quantiles))
+    shuffled = np.random.default_rng(0).permutation(np.array(quantiles, np.float32))
     return np.resize(shuffled, NORMALS + WIDTH)
 
 

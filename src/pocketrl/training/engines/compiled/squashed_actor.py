@@ -69,6 +69,6 @@ def _explore(
     for row in range(first, last):
         step, copy = divmod(row, copies)
         for k in range(width):
-            key = np.int64(bits_at(clock[KEY], copy * width + k) >> np.uint64(1))
+            key = int(np.int64(bits_at(clock[KEY], copy * width + k) >> np.uint64(1)))
             noise = noise_at(key, clock[FIRST_STEP] + step, clock[IS_PINK])
             actions[row, k], _ = sac.act(np, outputs[row, k], outputs[row, width + k], noise)
