@@ -2,7 +2,7 @@
 
 python -m benchmarks training.control race TASK [SEEDS [ENTRANT...]]
 python -m benchmarks training.control one_copy      Pendulum-v1 in 6,000 steps of a single copy
-python -m benchmarks training.control defaults ALGO ID...   whole runs, with one seed each
+python -m benchmarks training.control defaults ALGO SEEDS ID...   whole runs
 
 TASK is update, Pendulum-v1, pendulum or HalfCheetah-v5. Each run is a new process on all cores.
 `_control_entrants.py` has the settings. RLtools needs g++ and Debian's libopenblas-dev.
@@ -27,7 +27,9 @@ LONG_CAP, SHORT_CAP = 2.5, 60  # times our median, on HalfCheetah; seconds, else
 
 def launch(entrant, task, seed, cap):
     command = [*harness.module("training._control_entrants"), entrant, task, seed, cap, time.time()]
-    return harness.launch(command).figures()
+    # RLtools is twice as fast with one BLAS thread as with two.
+    variables = {"OPENBLAS_NUM_THREADS": 1} if entrant == "rltools" else {}
+    return harness.launch(command, variables).figures()
 
 
 def spread(values, digits):
@@ -64,12 +66,11 @@ def one_copy(first_seed="0"):
             table.row(seed, budget, f"{run.total_steps:,}", f"{score:.0f}")
 
 
-def defaults(algo, *ids):
-    table = harness.Table("Environment", "Trainer", "Return", "Steps", "Seconds")
+def defaults(algo, seeds, *ids):
+    table = harness.Table("Environment", "Trainer", "Returns, by seed")
     for name in ids:
-        run = train(name, algo=algo)
-        score = f"{run.scores[0]['return']:.0f}"
-        table.row(name, algo, score, f"{run.steps:,}", f"{run.seconds:.1f}")
+        runs = [train(name, algo=algo, seed=seed) for seed in range(int(seeds))]
+        table.row(name, algo, ", ".join(f"{run.scores[0]['return']:.0f}" for run in runs))
 
 
 if __name__ == "__main__":
