@@ -4,6 +4,7 @@ A task is solved when the best actions reach its threshold on 8 episodes and aga
 Our clock includes those checks. The peers' clocks stop while they are checked.
 """
 
+import importlib
 import os
 import sys
 import tempfile
@@ -36,6 +37,21 @@ template <typename T, typename TI> using ENVIRONMENT_FACTORY = rl_tools::rl::env
 """
 # The RL Zoo's settings for SAC.
 ZOO = {"Pendulum-v1": {"learning_rate": 1e-3}, "HalfCheetah-v5": {"learning_starts": 10_000}}
+# Other critics, in SBX at about our settings. An update of each takes about the same arithmetic.
+SMALL = {"net_arch": [64, 64]}
+OURS = {
+    "batch_size": 128,
+    "learning_rate": 2e-3,
+    "train_freq": 32,
+    "gradient_steps": 16,
+    "policy_delay": 2,
+}
+VARIANTS = {
+    "plain": ("SAC", {}),
+    "layer-norm": ("SAC", {"layer_norm": True}),
+    "droq": ("SAC", {"layer_norm": True, "dropout_rate": 0.01}),
+    "crossq": ("CrossQ", {}),
+}
 
 
 def gymnasium_env(task):
@@ -112,15 +128,15 @@ def baselines_run(entrant, task, seed, cap, launched):
     import torch
 
     torch.set_num_threads(1 if task != "HalfCheetah-v5" else os.cpu_count())
-    if entrant == "sb3":
-        from stable_baselines3 import SAC as Algorithm
-    else:
-        import sbx
-
-        Algorithm = getattr(sbx, "CrossQ" if entrant == "sbx-crossq" else "SAC")
-    keywords = ZOO.get(task) or {"batch_size": 100, "policy_kwargs": {"net_arch": [64, 64]}}
+    library = importlib.import_module("stable_baselines3" if entrant == "sb3" else "sbx")
+    algo, keywords = "SAC", ZOO.get(task) or {"batch_size": 100, "policy_kwargs": SMALL}
+    if entrant in VARIANTS:
+        algo, network = VARIANTS[entrant]
+        warmup = 9000 if task == "HalfCheetah-v5" else 1500
+        keywords = {**OURS, "learning_starts": warmup, "policy_kwargs": SMALL | network}
+        keywords |= {"tau": 0.02} if algo == "SAC" else {}
     env = gymnasium_env("pendulum" if task == "update" else task)
-    model = Algorithm("MlpPolicy", env, seed=seed, **keywords)
+    model = getattr(library, algo)("MlpPolicy", env, seed=seed, **keywords)
 
     def learn_until(steps):
         model.learn(steps - model.num_timesteps, reset_num_timesteps=False)

@@ -5,7 +5,8 @@ python -m benchmarks training.control one_copy      Pendulum-v1 in 6,000 steps o
 python -m benchmarks training.control defaults ALGO SEEDS ID...   whole runs
 
 TASK is update, Pendulum-v1, pendulum or HalfCheetah-v5. Each run is a new process on all cores.
-`_control_entrants.py` has the settings. RLtools needs g++ and Debian's libopenblas-dev.
+`_control_entrants.py` has the settings, and the entrants plain, layer-norm, droq and crossq.
+ RLtools needs g++ and Debian's libopenblas-dev.
 """
 
 import statistics
