@@ -9,7 +9,6 @@ import tempfile
 import time
 
 import gymnasium
-import numpy as np
 
 from benchmarks import harness
 from benchmarks.training._entrants import SOLVED, baselines_speed, pocketrl_rate, rate, rejax_start
@@ -35,9 +34,8 @@ def world_rates(level):
     for view, count in COPIES.items():
         envs = gymnasium.make_vec(f"pocketrl/{level}-v0", count, obs_type=view, device="gpu")
         envs.reset(seed=0)
-        drawn = np.random.default_rng(0).integers(
-            envs.world.action_count, size=(ACTION_SETS, count)
-        )
+        envs.action_space.seed(0)
+        drawn = [envs.action_space.sample() for _ in range(ACTION_SETS)]
         steps = stepping(envs, [cuda.to_device(actions) for actions in drawn])
         rates[view] = rate(steps.__next__)["rate"]
     return rates

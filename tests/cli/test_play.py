@@ -36,6 +36,24 @@ def test_every_frame_of_the_evaluated_episode_is_shown():
     assert not np.array_equal(moments[1].frame, moments[2].frame)
 
 
+def test_a_worlds_own_baseline_is_shown_as_it_is_scored():
+    options = {"frameskip": 2, "repeat_action_probability": 0.25, "time_limit": 40}
+    *_, last = next(Showing("pendulum", "energy", options).episodes(seed=3))
+    (score,) = pocketrl.evaluate("pendulum", "energy", episodes=1, seed=3, options=options)
+    assert (last.steps, last.score) == (40, pytest.approx(score["return"]))
+
+
+def test_keys_give_continuous_actions():
+    showing, torques = Showing("pendulum", None), []
+    episode = next(showing.episodes(seed=0))
+    next(episode)
+    for key in ("space", "left", "right"):
+        showing.keyboard.press(key)
+        next(episode)
+        torques.append(showing._twin.batch.states["torque"][0])
+    assert torques == [0, 2, -2] and showing.keyboard.legend == "Left: 2     Right: -2"
+
+
 def test_an_outside_environment_is_recorded(tmp_path):
     pytest.importorskip("pygame")
     assert "Over: score" in play(

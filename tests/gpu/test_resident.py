@@ -40,7 +40,7 @@ def test_ppo_solves_cartpole(tmp_path):
 
 
 def test_ppo_swings_the_pendulum_up(tmp_path):
-    run = pocketrl.train("pendulum", until=-200, settings=GPU, out=tmp_path)
+    run = pocketrl.train("pendulum", until=-200, settings={**GPU, "envs": 32}, out=tmp_path)
     assert run.stopped_by == "until"
 
 

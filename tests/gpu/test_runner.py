@@ -29,7 +29,7 @@ def test_the_gpu_runner_conforms():
     chosen = (
         []
         if FULL_SWEEP
-        else ["-k", "corridor or runner_checks or (pendulum and (single or misuse))"]
+        else ["-k", "corridor or runner_checks or (pendulum and (single or misuse or advice))"]
     )
     run_under("on_gpu", *files, *chosen, simulated=not has_card())
 

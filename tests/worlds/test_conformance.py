@@ -21,8 +21,13 @@ STEPS = 120
 
 
 def pytest_generate_tests(metafunc):
-    """Run each test on every world; one that asks for `drawn` or `celled`, on those that are."""
-    for argument, function in {"name": "step", "drawn": "draw", "celled": "cell"}.items():
+    """Run each test on every world; one that asks for `drawn` and so on, on those that are."""
+    for argument, function in {
+        "name": "step",
+        "drawn": "draw",
+        "celled": "cell",
+        "guided": "choose",
+    }.items():
         if argument in metafunc.fixturenames:
             metafunc.parametrize(argument, [n for n in WORLDS if getattr(world_of(n), function)])
 
@@ -183,6 +188,17 @@ def test_frames_of_any_size_are_the_same_in_gray_and_in_colour(drawn, size):
         frames[obs_type] = play(envs, steps=20)[0]
     assert frames["rgb"].shape == (20, COPIES, *size, 3) and frames["rgb"].dtype == np.uint8
     assert np.abs(frames["rgb"] @ [0.299, 0.587, 0.114] - frames["grayscale"]).max() < 2
+
+
+def test_following_a_baselines_advice_is_playing_it(guided):
+    options = {"time_limit": 30, "frameskip": 2, "repeat_action_probability": 0.25}
+    advised, played = (make(guided, autoreset_mode="Disabled", **options) for _ in range(2))
+    baseline = world_of(guided).baselines[-1]
+    for envs in (advised, played):
+        envs.reset(seed=0)
+    returns = sum(advised.step(advised.advice(baseline))[1] for _ in range(15))
+    np.testing.assert_allclose(returns, played.play(baseline)[1])
+    np.testing.assert_equal(advised.snapshot(), played.snapshot())
 
 
 def test_cells_follow_the_state(celled):

@@ -1,10 +1,11 @@
 """The calls behind the commands. They only wire the rooms together."""
 
-from pocketrl.api.evaluating import evaluate
-from pocketrl.api.reporting import report_runs
+from pocketrl.api.evaluating import evaluate, evaluate_across
+from pocketrl.api.reporting import plot_scores, report_runs
 from pocketrl.api.training import Interrupted, Run, train
 from pocketrl.evaluation.intervals import Estimate
 from pocketrl.evaluation.scores import Comparison, Score
+from pocketrl.evaluation.variation import Variation
 
 __all__ = [
     "Comparison",
@@ -12,7 +13,10 @@ __all__ = [
     "Interrupted",
     "Run",
     "Score",
+    "Variation",
     "evaluate",
+    "evaluate_across",
+    "plot_scores",
     "report_runs",
     "train",
 ]

@@ -1,5 +1,6 @@
-"""`pocketrl.evaluate`."""
+"""`pocketrl.evaluate`, and the same across the values of an option."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -9,6 +10,7 @@ from pocketrl.envs.factory import EnvFactory, WorldLike
 from pocketrl.envs.watchdog import watching_for_hangs
 from pocketrl.evaluation.entrants import PolicyLike
 from pocketrl.evaluation.scores import Comparison, compare
+from pocketrl.evaluation.variation import Axis, Variation
 
 EPISODES = 100
 
@@ -46,3 +48,34 @@ def evaluate(
     factory.usage.single = bool(settings)
     with closing(factory.usage), watching_for_hangs(factory.usage):
         return compare(factory, entrants, episodes, seed, max_steps)
+
+
+def evaluate_across(
+    world: WorldLike,
+    policies: PolicyLike | Sequence[PolicyLike],
+    vary: str | Sequence[str] | Mapping[str, object],
+    *,
+    options: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> Variation:
+    """Score policies at each value of a constant or an option, while all else is as usual.
+
+    Args:
+        vary: A constant's name, to go across its range; or several, to take each in turn; or a
+            mapping from any options to their values, to `"LOW:HIGH"` or `"LOW:HIGH:COUNT"`.
+        keywords: Those of `evaluate`.
+    """
+    names = [vary] if isinstance(vary, str) else vary
+    wanted = vary if isinstance(vary, Mapping) else dict.fromkeys(names)
+    if not wanted:
+        raise PocketError("Name at least one constant or option to vary.")
+    rules = EnvFactory(world, options).rules
+    constants = rules.constants if rules else ()
+    axes = tuple(Axis.of(name, values, constants) for name, values in wanted.items())
+    points = [[{**(options or {}), axis.name: value} for value in axis.values] for axis in axes]
+    for each in itertools.chain(*points):
+        _ = EnvFactory(world, each).rules  # a compiled world refuses any value before one is played
+    comparisons = tuple(
+        tuple(evaluate(world, policies, options=each, **keywords) for each in own) for own in points
+    )
+    return Variation(axes, comparisons)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class Showing:
         else:
             self.entrant = resolve(policy, factory)
         if self.entrant.start is None:
-            raise PocketError(f"The baseline {policy} plays whole episodes, so it has no frames.")
+            self.entrant = replace(self.entrant, start=lambda *_: self._advised)
         self.name = factory.name
         self._envs = self.entrant.factory.open(1, restart=False)
         self._twin: Any = None
@@ -62,6 +63,10 @@ class Showing:
     def _pressed(self, env: BatchedEnv) -> np.ndarray:
         assert self.keyboard
         return self._choices[[self.keyboard.action()]]
+
+    def _advised(self, env: BatchedEnv) -> np.ndarray:
+        (action,) = self._envs.advice(self.entrant.name)
+        return env.interface.actions.pack(action, env.action_count)[None]
 
     def _episode(self, seed: int) -> Iterator[Moment]:
         entrant, twin, actions = self.entrant, self._twin, self.entrant.interface.actions
@@ -142,7 +147,9 @@ def _keyboard(factory: EnvFactory) -> tuple[Keyboard, np.ndarray]:
         numbered = {held: k for k, held in enumerate(keys)}
         return Keyboard(numbered, labels, taps), np.array(choices)
     if not keys and (actions.kind != "discrete" or len(actions.names) > DIGITS):
-        raise PocketError(f"{factory.name} has no keys for its {actions}. Add: --policy random")
+        raise PocketError(
+            f"{factory.name} has no keys for its {actions}. Add --policy, such as random."
+        )
     count = rules.action_count if rules else len(actions.names)
     keys = keys or {(str(k),): k for k in range(count)}
     return Keyboard(keys, actions.names, taps), np.arange(count)

@@ -1,17 +1,23 @@
-"""Turns run folders into pages. Matplotlib loads only when one is written."""
+"""Turns runs into pages and scores into pictures. Matplotlib loads only when one is written."""
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pocketrl.evaluation.scores import Comparison
+import numpy as np
+
+from pocketrl.evaluation.scores import Comparison, Score
+from pocketrl.evaluation.variation import Axis, Variation
 from pocketrl.training.runs.folder import Folder
 from pocketrl.training.runs.plan import Plan, versions
 from pocketrl.training.runs.study import find_runs, group_runs
-from pocketrl.worlds import World
+from pocketrl.worlds import Metric, World
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 WINS_COLUMN = 4
 
@@ -21,14 +27,7 @@ def report_run(folder: Folder, plan: Plan, scores: Comparison, world: World | No
     from pocketrl.report import plots
     from pocketrl.report.page import Section, write_page
 
-    name, label, scale, *_ = scores.shown()[0]
-    means, margins = zip(*(score.estimate(name) for score in scores), strict=True)
-    bars = plots.comparison(
-        [score.policy for score in scores],
-        [mean * scale for mean in means],
-        [margin * abs(scale) for margin in margins],
-        label,
-    )
+    bars = _bars(scores)
     sections = [
         Section("Against the baselines", scores.table(), plots.to_svg(bars), scores.notes()),
         Section("Learning curve", svg=plots.to_svg(plots.learning_curve(folder.read_metrics()))),
@@ -49,6 +48,41 @@ def report_run(folder: Folder, plan: Plan, scores: Comparison, world: World | No
         f"{results['seconds']:.1f} s, and {results['total_steps']:,} with checks and this table."
     )
     write_page(folder.report, plan.world, subtitle, sections)
+
+
+def plot_scores(scores: Comparison | Variation, file: str | os.PathLike[str]) -> None:
+    """Draw what `evaluate` or `evaluate_across` returned, as a .png, .svg or .pdf file."""
+    from pocketrl.report import plots
+
+    plots.save(_bars(scores) if isinstance(scores, Comparison) else _lines(scores), file)
+
+
+def _estimates(scores: Iterable[Score], metric: Metric) -> np.ndarray:
+    """Return the means and the margins, as two rows in the metric's shown unit."""
+    pairs = np.array([score.estimate(metric.name) for score in scores])
+    return (pairs * (metric.scale, abs(metric.scale))).T
+
+
+def _bars(scores: Comparison) -> "Figure":
+    from pocketrl.report import plots
+
+    metric = scores.shown()[0]
+    means, margins = _estimates(scores, metric)
+    return plots.comparison([score.policy for score in scores], means, margins, metric.label)
+
+
+def _lines(variation: Variation) -> "Figure":
+    from pocketrl.report import plots
+
+    def panel(metric: Metric, axis: Axis, comparisons: Sequence[Comparison]) -> plots.Panel:
+        by_policy = zip(*comparisons, strict=True)
+        lines = [(scores[0].policy, *_estimates(scores, metric)) for scores in by_policy]
+        is_numbers = all(type(value) in (int, float) for value in axis.values)
+        usual = (axis.constant.low, axis.constant.high) if axis.constant and is_numbers else None
+        values = axis.values if is_numbers else axis.texts()
+        return plots.Panel(axis.label, metric.label, values, lines, usual)
+
+    return plots.across([[panel(m, *each) for each in variation] for m in variation.shown()])
 
 
 def report_runs(

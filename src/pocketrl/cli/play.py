@@ -12,7 +12,7 @@ def play(
     world: World,
     policy: Annotated[
         str | None,
-        typer.Option(help="Watch a policy file, pretrained, random, constant or perturb."),
+        typer.Option(help="Watch a policy file, pretrained, or a baseline such as random."),
     ] = None,
     record: Annotated[
         Path | None,

@@ -2,11 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pocketrl.cli.shared import Options, World, parse_pairs
+
+if TYPE_CHECKING:
+    from pocketrl.api import Comparison
 
 JOBS_HEADER = b"job_id,device,arrival_ms,start_ms,"
 
@@ -18,8 +21,8 @@ def evaluate(
         typer.Argument(
             metavar="POLICY...",
             help="A policy file, a run folder, my_module:function, pretrained, or a baseline: "
-            "random, constant, perturb, and for dew rr, w-rr, w-rand, bpa, e-seas, greedy, "
-            "planned.",
+            "random, constant, perturb, or the world's own, such as dew's greedy and planned. A "
+            "wrong name lists them.",
         ),
     ],
     episodes: Annotated[int, typer.Option(help="Episodes for each policy.")] = 100,
@@ -34,34 +37,72 @@ def evaluate(
     jobs: Annotated[
         Path | None, typer.Option(help="For dew: write each job of the first episode to this CSV.")
     ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[=VALUES]",
+            help="Score across the range of one of the world's constants, or across any option's "
+            "VALUES: LOW:HIGH, LOW:HIGH:COUNT or A,B,C. Repeat it to vary each in turn.",
+        ),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the scores in this .png, .svg or .pdf file.")
+    ] = None,
 ) -> None:
     """Score policies on the same episodes, with 95% intervals."""
     from pocketrl import PocketError, api
-    from pocketrl.report.sheets import write_csv
 
+    if jobs and vary:
+        raise PocketError("--jobs writes one episode, so it cannot go with --vary.")
     if jobs:
         _refuse_other_table(jobs)
-    scores = api.evaluate(
-        world,
-        policies,
-        episodes=episodes,
-        seed=seed,
-        options=parse_pairs(option),
-        max_steps=max_steps,
-        settings=parse_pairs(changes),
+    if plot:
+        from pocketrl.report.plots import require_format
+
+        require_format(plot)
+    keywords: dict[str, Any] = {
+        "episodes": episodes,
+        "seed": seed,
+        "options": parse_pairs(option),
+        "max_steps": max_steps,
+        "settings": parse_pairs(changes),
+    }
+    scores: api.Comparison | api.Variation
+    if vary:
+        scores = api.evaluate_across(world, policies, dict(map(_varied, vary)), **keywords)
+        means = scores.to_list()
+    else:
+        scores = api.evaluate(world, policies, **keywords)
+        means = [score.to_dict() for score in scores]
+    typer.echo(json.dumps(means, indent=2) if as_json else scores)
+    if plot:
+        api.plot_scores(scores, plot)
+        typer.echo(f"Wrote {plot}", err=as_json)
+    if jobs and isinstance(scores, api.Comparison):
+        _write_jobs(jobs, scores)
+
+
+def _varied(text: str) -> tuple[str, object]:
+    """Read NAME or NAME=VALUES. A range stays text, since TOML would take 10:20:30 for a time."""
+    name, _, values = text.partition("=")
+    ((name, parsed),) = parse_pairs([f"{name}={values}"]).items()
+    return name, values if ":" in values else parsed if values else None
+
+
+def _write_jobs(path: Path, scores: "Comparison") -> None:
+    from pocketrl import PocketError
+    from pocketrl.report.sheets import write_csv
+
+    tables = [(score.policy, (score.trace or {}).get("jobs")) for score in scores]
+    if not (first := tables[0][1]):
+        raise PocketError(f"--jobs is for dew worlds, and {scores.world} is not one.")
+    several = len(tables) > 1  # then a last column says whose job it is
+    rows = (
+        [*row, *[name] * several]
+        for name, table in tables
+        for row in zip(*(column.tolist() for column in (table or {}).values()), strict=True)
     )
-    typer.echo(json.dumps([score.to_dict() for score in scores], indent=2) if as_json else scores)
-    if jobs:
-        tables = [(score.policy, (score.trace or {}).get("jobs")) for score in scores]
-        if not (first := tables[0][1]):
-            raise PocketError(f"--jobs is for dew worlds, and {world} is not one.")
-        several = len(tables) > 1  # then a last column says whose job it is
-        rows = (
-            [*row, *[name] * several]
-            for name, table in tables
-            for row in zip(*(column.tolist() for column in (table or {}).values()), strict=True)
-        )
-        write_csv(jobs, [*first, *["policy"] * several], rows)
+    write_csv(path, [*first, *["policy"] * several], rows)
 
 
 def _refuse_other_table(path: Path) -> None:

@@ -1,5 +1,6 @@
 """The arguments that several commands take."""
 
+import re
 import tomllib
 from typing import Annotated, Any
 
@@ -35,7 +36,8 @@ def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:
 def _value(text: str) -> Any:
     if text.lower() in ("true", "false", "none"):
         return {"true": True, "false": False, "none": None}[text.lower()]
-    for attempt in (text, f"0{text}" if text.startswith(".") else "", f"[{text}]" if text else ""):
+    padded = re.sub(r"(^|,)\s*(-?)\.(?=\d)", r"\1\g<2>0.", text)  # TOML wants 0.5 for .5
+    for attempt in (text, padded, f"[{padded}]" if text else ""):
         try:
             return tomllib.loads(f"value = {attempt}")["value"]
         except tomllib.TOMLDecodeError:

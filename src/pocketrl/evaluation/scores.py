@@ -83,9 +83,9 @@ class Comparison:
             shown.append(WIN_RATE)
         return [self._legible(metric) for metric in shown]
 
-    def table(self) -> list[list[str]]:
-        """Return a header and one row for each policy."""
-        shown = self.shown()
+    def table(self, shown: Sequence[Metric] = ()) -> list[list[str]]:
+        """Return a header and one row for each policy, by default with the figures `shown()`."""
+        shown = shown or self.shown()
         rows = [["policy", *(metric.label for metric in shown)]]
         for score in self:
             cells = [score.estimate(each.name).text(each.scale, each.digits) for each in shown]

@@ -1,10 +1,12 @@
-"""The learning curves and the comparison, as Matplotlib figures."""
+"""Learning curves and scores, as Matplotlib figures."""
 
 import io
+import os
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -12,9 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from pocketrl.base.errors import PocketError
+
 Columns = Mapping[str, np.ndarray]
 BLUE, GREY = "#2563a8", "#a3adb8"
 WIDTH = 8.5  # inches
+FORMATS = (".png", ".svg", ".pdf")
 BAND_ROOM = 0.25  # above and below the means, as a share of their range
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
@@ -65,6 +70,57 @@ def seed_curves(worlds: Mapping[str, Mapping[str, Columns]]) -> Figure:
         for text in axes.legend(frameon=False, loc="lower right").get_texts():
             text.set_parse_math(False)
     return figure
+
+
+class Panel(NamedTuple):
+    """One figure against one option. A line is a policy's name, its means and their margins."""
+
+    x_label: str
+    y_label: str
+    values: Sequence[Any]
+    lines: Sequence[tuple[str, np.ndarray, np.ndarray]]
+    usual: tuple[float, float] | None  # the range that the world draws from
+
+
+def across(rows: Sequence[Sequence[Panel]]) -> Figure:
+    """Plot a grid of panels, with a row for each figure and a column for each option."""
+    figure = Figure((max(3.6 * len(rows[0]), 6.5), 0.8 + 2.1 * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), len(rows[0]), sharex="col", sharey="row", squeeze=False)
+    legend = {}
+    for axes, panel in zip(grid.flat, (panel for row in rows for panel in row), strict=True):
+        is_numbers = not isinstance(panel.values[0], str)
+        order = np.argsort(panel.values) if is_numbers else np.arange(len(panel.values))
+        places = np.array(panel.values)[order] if is_numbers else order
+        for k, (name, means, margins) in enumerate(panel.lines):
+            style = "o-" if is_numbers else "o"
+            bars = axes.errorbar(places, means[order], margins[order], fmt=style, ms=4, capsize=2)
+            legend[k] = bars, name
+        if not is_numbers:
+            axes.set_xticks(places, panel.values, parse_math=False)
+            axes.set_xlim(-0.5, len(places) - 0.5)
+        if panel.usual:
+            shade = axes.axvspan(*panel.usual, color="#dfe4ea", zorder=0)
+            legend[len(panel.lines)] = shade, "the world's own"
+        axes.set_xlabel(panel.x_label, parse_math=False)
+        axes.set_ylabel(panel.y_label, parse_math=False)
+        axes.label_outer()
+        axes.spines[["top", "right"]].set_visible(False)
+    handles, names = zip(*legend.values(), strict=True)
+    box = figure.legend(handles, names, loc="outside upper center", ncols=3, frameon=False)
+    for text in box.get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def require_format(file: str | os.PathLike[str]) -> None:
+    if Path(file).suffix.lower() not in FORMATS:
+        raise PocketError(f"Cannot tell a format from {file}. End it in .png, .svg or .pdf.")
+
+
+def save(figure: Figure, file: str | os.PathLike[str]) -> None:
+    require_format(file)
+    Path(file).parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(file, dpi=130, bbox_inches="tight")
 
 
 def to_svg(figure: Figure) -> str:

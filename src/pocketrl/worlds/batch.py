@@ -264,6 +264,14 @@ class Batch:
         self._run(loop.CELLS)
         return self.actions.copy()
 
+    def advice(self, baseline: int) -> np.ndarray:
+        """Return a baseline's next action in every copy. Where the episode is over, any will do."""
+        self.actions[:] = 0
+        self.run(loop.ADVISE + baseline)
+        if self.world.is_continuous:
+            return self.controls.clip(self.action_space.low, self.action_space.high)
+        return self.actions.copy()
+
     def copy_of(self, i: int) -> tuple[Any, Any]:
         """Return views of copy `i`'s state and of the level, as the world's functions take them."""
         self.fetch()

@@ -12,13 +12,12 @@ from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from pocketrl.base.errors import PocketError
 from pocketrl.base.kernel import is_kernel, kernel
-from pocketrl.compiled.cache import instantiate
 from pocketrl.compiled.fingerprint import fingerprint
 from pocketrl.compiled.routine import Routine
 from pocketrl.worlds import loop
-from pocketrl.worlds.chance import uniform
 from pocketrl.worlds.contract import World
 from pocketrl.worlds.mistakes import explain
+from pocketrl.worlds.unrolled import constant_drawer, tuple_maker
 
 _RULES = {
     "reset": ("state", "level", "rng"),
@@ -32,16 +31,12 @@ _RULES = {
 }
 _CONTINUOUS_RULES = {**_RULES, "choose": (*_RULES["choose"], "out")}
 
-# `_draw_constant` is a template. These stand for its field, its row, and the draws before it.
-_field, _row = "", 0
-_earlier: Any = None
-
 
 class Rules(NamedTuple):
     """All of a world that decides its compiled code."""
 
     functions: tuple[Callable[..., Any], ...]
-    is_continuous: bool
+    width: int  # of a continuous action, and otherwise 0
     constants: tuple[str, ...]
 
 
@@ -65,17 +60,18 @@ def _no_cell(state: Any, level: Any) -> int:
     return 0
 
 
-@kernel
-def _draw_constant(state: Any, ranges: Any, rng: Any) -> None:
-    """A fixed constant takes a draw too, so that fixing it changes nothing else of an episode."""
-    _earlier(state, ranges, rng)
-    state[_field] = uniform(rng, ranges[_row, 0], ranges[_row, 1])
-
-
 def runner(world: World, entry: str, arguments: tuple[object, ...], *, pixels: bool) -> Routine:
     """Return the function `entry` of `loop`, for this world and these arrays."""
-    with explaining():
+    with explaining(_about_actions(world)):
         return Routine(bind(rules_of(world), pixels)[entry], *arguments)
+
+
+def _about_actions(world: World) -> str:
+    """Return how `step` gets an action, for an error on a line that may have mistaken it."""
+    if not world.is_continuous:
+        return f"An action of {world.name} is a whole number, since its actions are names."
+    names = ", ".join(world.interface().actions.names)
+    return f"An action of {world.name} is the tuple ({names:.200}), which begins with action[0]."
 
 
 def rules_of(world: World) -> Rules:
@@ -91,7 +87,7 @@ def rules_of(world: World) -> Rules:
             raise PocketError(f"World {world.name!r} needs {name}({', '.join(parameters)}).")
         functions.append(function)
     constants = tuple(constant.name for constant in world.constants)
-    return Rules(tuple(functions), world.is_continuous, constants)
+    return Rules(tuple(functions), world.action_count * world.is_continuous, constants)
 
 
 def specialise(function: Dispatcher, arguments: tuple[object, ...]) -> Callable[..., Any]:
@@ -104,29 +100,30 @@ def specialise(function: Dispatcher, arguments: tuple[object, ...]) -> Callable[
 
 
 @contextmanager
-def explaining() -> Iterator[None]:
+def explaining(about_actions: str = "") -> Iterator[None]:
     """Turn Numba's report on a kernel that does not compile into a few lines."""
     try:
         yield
     except (NumbaError, UnsupportedBytecodeError, KeyError) as error:
-        raise explain(error) from None
+        raise explain(error, about_actions) from None
 
 
 @functools.cache
 def bind(world: Rules, pixels: bool) -> dict[str, Any]:
     """Return a copy of `loop`'s namespace in which `rules` holds a world's functions."""
     rules = ModuleType("rules")
-    namespace = {**vars(loop), "rules": rules, "CONTINUOUS": world.is_continuous}
+    namespace = {**vars(loop), "rules": rules, "CONTINUOUS": world.width > 0}
     for name, value in vars(loop).items():
         if isinstance(value, FunctionType) and value.__module__ == loop.__name__:
             namespace[name] = kernel(FunctionType(value.__code__, namespace))
     show = namespace["show_pixels" if pixels else "show_features"]
-    draw: Any = _nothing
-    for row, field in enumerate(world.constants):
-        draw = instantiate(_draw_constant, _field=field, _row=row, _earlier=draw)
-    vars(rules).update(zip(_RULES, world.functions, strict=True), show=show, draw_constants=draw)
+    unrolled = {
+        "draw_constants": constant_drawer(world.constants),
+        "as_tuple": tuple_maker(world.width),
+    }
+    vars(rules).update(zip(_RULES, world.functions, strict=True), show=show, **unrolled)
     # Compiled functions are linked by name, so each binding needs names of its own.
-    suffix = fingerprint(*world.functions, show, draw)
+    suffix = fingerprint(*world.functions, show, *unrolled.values())
     for value in namespace.values():
         if isinstance(value, FunctionType) and value.__globals__ is namespace:
             value.__qualname__ += f"_{suffix}"

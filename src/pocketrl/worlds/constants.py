@@ -31,11 +31,13 @@ class Constant(NamedTuple):
 
 def check_constants(world: str, constants: Sequence[Constant], state: object) -> None:
     """Refuse constants that the runner could not draw into a world's `state`."""
-    if isinstance(constants, Constant) or not all(isinstance(c, Constant) for c in constants):
+    if not (isinstance(constants, Sequence) and all(isinstance(c, Constant) for c in constants)):
         raise PocketError(
             f"The constants of world {world!r} must be a tuple of Constants, such as "
             'constants=(Constant("mass", 0.8, 1.2),).'
         )
+    if len({constant.name for constant in constants}) < len(constants):
+        raise PocketError(f"World {world!r} has two constants of the same name.")
     dtype = state if isinstance(state, np.dtype) else getattr(state, "dtype", np.dtype([]))
     for name, low, high, _, least in constants:
         if name not in (dtype.names or ()) or dtype[name].kind != "f":
@@ -52,7 +54,7 @@ def with_ranges(constants: Sequence[Constant], given: Mapping[str, object]) -> t
 
     def changed(constant: Constant, value: Any) -> Constant:
         ends = list(value) if isinstance(value, tuple | list) or np.ndim(value) else [value]
-        if len(ends) not in (1, 2):
+        if len(ends) not in (1, 2) or isinstance(value, str):
             raise PocketError(f"{constant.name} takes a number or LOW,HIGH, not {value!r:.60}.")
         return constant._replace(low=ends[0], high=ends[-1])
 

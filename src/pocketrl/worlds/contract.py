@@ -15,8 +15,8 @@ their arguments. `state` is one copy's state, `level` is read-only data that all
 
 `legal` runs straight after `observe`. Neither they nor `draw` may change what happens next.
 
-Where `actions` are `Field`s, an action is continuous: `step` gets a float32 array of its parts,
-each within its range, and `choose(state, level, baseline, rng, out)` fills one.
+Where `actions` are `Field`s, an action is continuous: `step` gets a tuple of its parts, each
+within its range, and `choose(state, level, baseline, rng, out)` writes them into `out`.
 """
 
 from collections.abc import Callable, Mapping

@@ -18,6 +18,7 @@ CONTINUOUS = False
 
 # Commands. A command of 0 or more plays that baseline to the end of the episode.
 STEP, RESET, SHOW, CELLS = -1, -2, -3, -4
+ADVISE = 2**16  # added to a baseline, this only asks for its next action
 NEXT_STEP, SAME_STEP, DISABLED = 0, 1, 2
 # A copy's generators. The world's is seeded anew from the first for each episode, so copies with
 # one seed meet the same episodes, whatever they do in them.
@@ -99,8 +100,8 @@ def run(
     """Carry out a command on a range of copies, and return how many episodes ended.
 
     For RESET, `actions` says which copies are meant, and for SHOW, which get fresh generators.
-    CELLS leaves its answers there. Continuous actions are the rows of `controls`. Ranges are rows
-    of a low and a high.
+    CELLS and ADVISE leave their answers there. Continuous actions are the rows of `controls`
+    instead. Ranges are rows of a low and a high.
 
     This is one long function because Numba optimises a world's code anew inside every function
     that calls it, however indirectly.
@@ -117,17 +118,20 @@ def run(
         if command == STEP and copy.over:
             restart = plan.autoreset != DISABLED
         while command >= STEP and not copy.over and held < plan.frameskip:
-            chooses = command != STEP and held == 0
+            if command != STEP and held == 0:
+                if CONTINUOUS:
+                    rules.choose(state, level, command % ADVISE, copy.rngs[BASELINE], controls[i])
+                else:
+                    action = rules.choose(state, level, command % ADVISE, copy.rngs[BASELINE])
+            if command >= ADVISE:
+                break
             obeys = plan.sticky == 0.0 or random(copy.rngs[STICKY]) >= plan.sticky
             if CONTINUOUS:
-                if chooses:
-                    rules.choose(state, level, command, copy.rngs[BASELINE], controls[i])
                 if obeys:
                     hold(copy, controls, i, control_ranges)
-                reward, outcome = rules.step(state, level, copy.held, copy.rngs[WORLD])
+                parts = rules.as_tuple(copy.held)
+                reward, outcome = rules.step(state, level, parts, copy.rngs[WORLD])
             else:
-                if chooses:
-                    action = rules.choose(state, level, command, copy.rngs[BASELINE])
                 if obeys:
                     copy.action = action
                 reward, outcome = rules.step(state, level, np.int64(copy.action), copy.rngs[WORLD])
@@ -139,6 +143,9 @@ def run(
             held += 1
             if command != STEP and held == plan.frameskip:
                 held = 0
+        if command >= ADVISE:
+            actions[i] = action
+            continue
 
         if outcome != RUNNING:
             ended += 1

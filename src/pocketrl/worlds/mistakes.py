@@ -13,6 +13,7 @@ _PLACE = re.compile(r'File "(.+?)", line (\d+):')
 _RECORD = re.compile(r"Record\((?:(?!Record\().)*?;\d+;(?:True|False)\)")
 _ESCAPE = re.compile(r"\x1b\[\d*m")
 _STAGE = re.compile(r"Failed in nopython mode pipeline \(step: .*?\)")
+_MISREAD_ACTION = re.compile(r"\baction\b|UniTuple\(float64")
 _PACKAGE, _NUMBA = Path(__file__).resolve().parents[1], Path(numba.__file__).resolve().parent
 _RUNNER = (_PACKAGE / "worlds", _PACKAGE / "compiled")
 # What Numba says, and what it means for a kernel. The first match counts.
@@ -33,8 +34,8 @@ _REASONS = (
 )
 
 
-def explain(error: Exception) -> PocketError:
-    """Return a short error for a failed compilation."""
+def explain(error: Exception, about_actions: str = "") -> PocketError:
+    """Return a short error for a failed compilation. `about_actions` is added where it may help."""
     report, collapsed = _ESCAPE.sub("", str(error)), 1
     while collapsed:
         report, collapsed = _RECORD.subn("record", report)
@@ -48,9 +49,11 @@ def explain(error: Exception) -> PocketError:
         path = Path(name).resolve()
         if path.parent not in _RUNNER and not path.is_relative_to(_NUMBA):
             source = linecache.getline(str(path), number).strip()
+            reason = _reason(report[:end])
+            if about_actions and _MISREAD_ACTION.search(f"{source} {reason}"):
+                reason += f"\n{about_actions}"
             return PocketError(
-                f"Cannot compile {path.name}, line {number}:\n    {source}\n"
-                + _reason(report[:end])
+                f"Cannot compile {path.name}, line {number}:\n    {source}\n{reason}"
             )
     return PocketError(
         f"A kernel returns the wrong kind of value. {_reason(report)}\nstep must return "

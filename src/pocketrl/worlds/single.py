@@ -2,6 +2,7 @@
 
 import math
 import operator
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -82,12 +83,12 @@ class WorldEnv(gymnasium.Env):
 
     def _numbers(self, action: Any) -> np.ndarray:
         """An action of one part may also be a bare number."""
-        numbers = np.array(action, ndmin=1, copy=None)
-        fits = numbers.shape == (self._actions,) and numbers.dtype.kind in "iuf"
-        if not (fits and all(map(math.isfinite, numbers.tolist()))):
-            names = ", ".join(self.interface.actions.names)
-            raise PocketError(f"Action {action!r} is not a finite number for each of: {names}.")
-        return numbers
+        with suppress(TypeError, ValueError):
+            numbers = np.array(action, ndmin=1, copy=None)
+            if numbers.shape == (self._actions,) and all(map(math.isfinite, numbers.tolist())):
+                return numbers
+        names = ", ".join(self.interface.actions.names)
+        raise PocketError(f"Action {action!r} is not a finite number for each of: {names}.")
 
     def _seen(self) -> tuple[np.ndarray, dict[str, Any]]:
         info = {"action_mask": self.batch.out.masks[0].copy()} if self.world.legal else {}

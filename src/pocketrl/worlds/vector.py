@@ -103,9 +103,11 @@ class WorldVectorEnv(VectorEnv):
 
     def play(self, baseline: str) -> Step:
         """Let one of the world's baselines finish every episode, as if in a single step."""
-        if baseline not in self.world.baselines:
-            raise unknown("baseline", baseline, self.world.baselines)
-        return self._command(self.world.baselines.index(baseline))
+        return self._command(self._number_of(baseline))
+
+    def advice(self, baseline: str) -> np.ndarray:
+        """Return the action that one of the world's baselines would take next, in each copy."""
+        return self.batch.advice(self._number_of(baseline))
 
     def snapshot(self) -> np.ndarray:
         """Return every copy's whole state, generators included, as one row of bytes each."""
@@ -132,6 +134,11 @@ class WorldVectorEnv(VectorEnv):
 
     def render(self) -> Any:
         return tuple(map(self.batch.frame, range(self.num_envs))) if self.render_mode else None
+
+    def _number_of(self, baseline: str) -> int:
+        if baseline not in self.world.baselines:
+            raise unknown("baseline", baseline, self.world.baselines)
+        return self.world.baselines.index(baseline)
 
     def _renew(self) -> None:
         if self.copy:

@@ -38,12 +38,12 @@ BODY = [
 
 
 @kernel
-def fly(body: Record, throttles: np.ndarray, seconds: float) -> None:
+def fly(body: Record, throttles: tuple[float, ...], seconds: float) -> None:
     """Take one step of the midpoint method. A throttle is the share of full thrust to aim for."""
     fade = math.exp(-seconds / (2 * body.lag))
     lift = roll = pitch = yaw = 0.0
     for k in range(ROTORS):
-        wanted = math.sqrt(np.float64(throttles[k]))
+        wanted = math.sqrt(throttles[k])
         halfway = wanted + (body.rotors[k] - wanted) * fade
         body.rotors[k] = wanted + (halfway - wanted) * fade
         push = body.thrust / body.mass * halfway**2

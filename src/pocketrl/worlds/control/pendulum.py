@@ -46,7 +46,7 @@ def reset(state: Record, level: Record, rng: Record) -> None:
 
 
 @kernel
-def step(state: Record, level: Record, action: np.ndarray, rng: Record) -> tuple[float, int]:
+def step(state: Record, level: Record, action: tuple[float], rng: Record) -> tuple[float, int]:
     state.torque = action[0]
     cost = state.angle**2 + SPIN_COST * state.spin**2 + TORQUE_COST * state.torque**2
     pull = 1.5 * state.g / state.length * math.sin(state.angle)

@@ -84,7 +84,7 @@ def reset(state: Record, level: Record, rng: Record) -> None:
 
 
 @kernel
-def step(state: Record, level: Record, action: np.ndarray, rng: Record) -> tuple[float, int]:
+def step(state: Record, level: Record, action: tuple[float, ...], rng: Record) -> tuple[float, int]:
     jolt = 0.0  # the squares of how far each throttle is from its rotor's thrust
     for k in range(ROTORS):
         jolt += (action[k] - state.rotors[k] ** 2) ** 2

@@ -87,8 +87,8 @@ class GpuBatch(Batch):
         if self.controls.size:
             self._launch.arrays["controls"].copy_to_device(self.controls)
         self._launch(command)
-        if command == loop.CELLS:
-            self._download({"actions": self.actions})
+        if command == loop.CELLS or command >= loop.ADVISE:
+            self._download({"actions": self.actions, "controls": self.controls})
             return 0
         outputs = self.out._asdict()
         self._download({k: v for k, v in outputs.items() if k not in AT_ENDINGS})

@@ -127,8 +127,8 @@ def step(state: Record, level: Record, action: int, rng: Record) -> tuple[float,
 
 
 @kernel
-def step_to(state: Record, level: Record, action: np.ndarray, rng: Record) -> tuple[float, int]:
-    set_point = made_safe(state, np.float64(action[0]), float(LOWEST), float(HIGHEST))
+def step_to(state: Record, level: Record, action: tuple[float], rng: Record) -> tuple[float, int]:
+    set_point = made_safe(state, action[0], float(LOWEST), float(HIGHEST))
     return heat(state, level, power_for(state, set_point), rng)
 
 
