@@ -93,7 +93,7 @@ def test_a_ppo_policy_runs_in_inference_mode(make, file):
     assert agent.mode == "inference"
     assert [agent.decide(celsius=c).action for c in (12, 20, 30, 38)] == RIGHT
     with pytest.raises(PocketError, match="only run in inference mode: it comes from ppo"):
-        make(policy=ppo, mode="training")
+        make(policy=ppo, mode="training", learner="dqn")
 
 
 @pytest.mark.parametrize("learner", ["dqn", "q-learning"])

@@ -96,7 +96,7 @@ def test_another_learner_needs_relearn(make):
     agent = make()
     teach(agent, 30)
     agent.train()
-    with pytest.raises(PocketError, match=r"dqn with hidden=\[64, 64\], not sarsa.*relearn"):
+    with pytest.raises(PocketError, match=r"model with hidden=\[64, 64\], not sarsa.*relearn"):
         make(learner="sarsa")
     assert make(learner="sarsa", relearn=True).train().learned == 29
 

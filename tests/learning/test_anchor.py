@@ -21,6 +21,7 @@ NOTIFIER = {
     ],
     "actions": ["send", "hold"],
     "store": ":memory:",
+    "learner": "dqn",
 }
 
 

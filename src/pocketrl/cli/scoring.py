@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pocketrl.cli.shared import Options, World, parse_pairs
+from pocketrl.cli import logs
+from pocketrl.cli.shared import Options, WorldOrLog, parse_pairs
 
 if TYPE_CHECKING:
     from pocketrl.api import Comparison
@@ -15,7 +16,7 @@ JOBS_HEADER = b"job_id,device,arrival_ms,start_ms,"
 
 
 def evaluate(
-    world: World,
+    world: WorldOrLog,
     policies: Annotated[
         list[str],
         typer.Argument(
@@ -49,7 +50,12 @@ def evaluate(
         Path | None, typer.Option(help="Draw the scores in this .png, .svg or .pdf file.")
     ] = None,
 ) -> None:
-    """Score policies on the same episodes, with 95% intervals."""
+    """Score policies on the same episodes, or estimate them from a log, with 95% intervals."""
+    if logs.names_a_log(world):
+        unused = {"episodes": episodes != 100, "option": option, "set": changes}
+        logs.refuse_for_logs(**unused, max_steps=max_steps, jobs=jobs)
+        return logs.evaluate_log(world, policies, seed, as_json)
+
     from pocketrl import PocketError, api
 
     if jobs and vary:

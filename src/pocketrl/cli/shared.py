@@ -14,6 +14,15 @@ World = Annotated[
         "its id or its class, as my_module:MyEnv-v0.",
     ),
 ]
+WorldOrLog = Annotated[
+    str,
+    typer.Argument(
+        metavar="WORLD",
+        help="A built-in world, a dew scenario file, a Gymnasium id, or your own environment by "
+        "its id or its class, as my_module:MyEnv-v0. Or a log: an agent's name or store, or a .csv "
+        "or .jsonl file.",
+    ),
+]
 Options = Annotated[
     list[str] | None,
     typer.Option("--option", metavar="KEY=VALUE", help="An option for the world. Repeatable."),

@@ -9,13 +9,14 @@ from typing import Annotated, Any
 
 import typer
 
+from pocketrl.cli import logs
 from pocketrl.cli.pipes import outlive_readers
 from pocketrl.cli.progress import watching
-from pocketrl.cli.shared import Options, World, parse_pairs
+from pocketrl.cli.shared import Options, WorldOrLog, parse_pairs
 
 
 def train(
-    world: World,
+    world: WorldOrLog,
     algo: Annotated[
         str | None,
         typer.Option(help="ppo, sac, a2c, dqn, es or distill. By default, the world's best."),
@@ -50,6 +51,11 @@ def train(
     ] = False,
 ) -> None:
     """Train a policy, compare it with the baselines, and write a report."""
+    if logs.names_a_log(world):
+        budgets = {"steps": steps, "minutes": minutes, "until": until, "seeds": seeds}
+        logs.refuse_for_logs(algo=algo, **budgets, option=option, resume=resume)
+        return logs.train_log(world, out, seed or 0, parse_pairs(changes), start_from)
+
     from pocketrl import api
     from pocketrl.api.training import Interrupted
 

@@ -5,7 +5,7 @@ from pocketrl.device.actions import Range
 from pocketrl.device.agent import Agent, Decision
 from pocketrl.device.database import archive, erase
 from pocketrl.device.sensor import MissingSensor, Sensor, SensorError, State
-from pocketrl.learning import DQN, EpsilonGreedy, Learner, QLearning, Sarsa, Situation
+from pocketrl.learning import DQN, EpsilonGreedy, Learner, ModelBased, QLearning, Sarsa, Situation
 
 __all__ = [
     "DQN",
@@ -14,6 +14,7 @@ __all__ = [
     "EpsilonGreedy",
     "Learner",
     "MissingSensor",
+    "ModelBased",
     "QLearning",
     "Range",
     "Sarsa",

@@ -96,7 +96,7 @@ class BehaviourPolicy:
         best = np.asarray(acting.best(seen.readings, seen.legal))
         epsilon = wander + (1 - wander) * self._epsilon(acting, step)
         spread = 0.0 if self._chosen else explore.LEAST_SPREAD
-        amounts, density, anywhere = explore.near(best, seen.legal, spread, epsilon, rng)
+        amounts, density, anywhere = explore.near(best[None], [1], seen.legal, spread, epsilon, rng)
         return Choice(amounts, density, "explored" if anywhere else "best")
 
     def epsilon(self, acting: Acting, progress: Progress) -> float:

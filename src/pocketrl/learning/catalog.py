@@ -11,10 +11,14 @@ from pocketrl.learning.dqn import DQN
 from pocketrl.learning.fixed import FixedPolicy
 from pocketrl.learning.layout import KINDS, Layout
 from pocketrl.learning.learner import AppLearner, FullLearner
+from pocketrl.learning.model.learner import ModelBased
 from pocketrl.learning.tabular import QLearning, Sarsa
 from pocketrl.policy import Interface, Policy
 
-LEARNERS: dict[str, type[FullLearner]] = {each.kind: each for each in (DQN, QLearning, Sarsa)}
+LEARNERS: dict[str, type[FullLearner]] = {
+    each.kind: each for each in (ModelBased, DQN, QLearning, Sarsa)
+}
+WIDEST = 64  # readings or actions, beyond which a model costs more than it gives
 
 
 def make_learner(
@@ -68,8 +72,13 @@ def _default(
         starts = origin is None or kind.starts_from(origin)
         return starts and interface.actions.kind in kind.decides
 
+    inputs = interface.inputs
+    is_wide = (
+        max(inputs.shape[-1], interface.actions.outputs, inputs.encoded_shape[-1] // 8) > WIDEST
+    )
     order = [preferred] if preferred in LEARNERS else []
-    order += [QLearning.kind] if origin and is_table(origin) else [DQN.kind]
+    order += [QLearning.kind] if origin and is_table(origin) else []
+    order += [DQN.kind, ModelBased.kind] if settings or is_wide else [ModelBased.kind]
     able = [name for name in order if serves(name)] or order
     return next((name for name in able if settings.keys() <= {*keywords(LEARNERS[name])}), able[0])
 

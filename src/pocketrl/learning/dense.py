@@ -24,7 +24,7 @@ def is_trainable(layers: Sequence[Layer]) -> bool:
     head = layers[-1] in (Dueling(), Flatten(2))
     dense = layers[isinstance(layers[0], Standardize) : len(layers) - head]
     return all(isinstance(layer, Dense) for layer in dense) and (
-        bool(dense) and getattr(dense[-1], "activation", "") == "linear"
+        bool(dense) and getattr(dense[-1], "activation", "") in ("linear", "tanh")
     )
 
 
@@ -93,6 +93,8 @@ class DenseNet:
         """Return a loss's flat gradient, given its `grad` [B, A] at the action values."""
         if self.dueling:
             grad = grad @ self.mixing.T
+        if getattr(self.layers[self.dense[-1]], "activation", "") == "tanh":
+            grad = grad * (1 - flow[self.dense[-1] + 1] ** 2)
         for k in reversed(self.dense):
             np.matmul(flow[k].T, grad, out=self._gradients[k]["w"])
             np.add.reduce(grad, axis=0, out=self._gradients[k]["b"])

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from pocketrl.base.errors import PocketError
 
 FLOOR, OPENING = 0.04, 20  # the default epsilon is OPENING / step, down to FLOOR
 HOLD = 16
+MIRRORS = np.array([[1, -1, -1], [0, 0, 2]])[..., None, None]  # a place, and its two reflections
 LEAST_SPREAD = 0.03  # of the noise on a range, as a share of it
 
 
@@ -110,9 +111,14 @@ def probability_of(
 
 
 def near(
-    best: np.ndarray, legal: np.ndarray, spread: float, epsilon: float, rng: "np.random.Generator"
+    centres: np.ndarray,
+    shares: Sequence[float],
+    legal: np.ndarray,
+    spread: float,
+    epsilon: float,
+    rng: "np.random.Generator",
 ) -> tuple[np.ndarray, float, bool]:
-    """Return numbers near the `best`, or with chance `epsilon` anywhere within `legal` [2, K].
+    """Return numbers near one of [C, K] `centres`, or with chance `epsilon` anywhere in `legal`.
 
     Also return their density, and whether they are from anywhere. The noise is normal, `spread` is
     a share of each range, and the ends reflect it. A choice that has no density gives 0.
@@ -121,15 +127,16 @@ def near(
     if not free.any():
         return legal[0], 0.0, False
     width = np.where(free, legal[1] - legal[0], 1)
-    centre, anywhere = (best - legal[0]) / width, bool(rng.random() < epsilon)
-    share = rng.random(len(best)) if anywhere else centre + spread * rng.standard_normal(len(best))
-    share = (1 - np.abs(1 - share % 2)) * free
+    centres, anywhere = (centres - legal[0]) / width, bool(rng.random() < epsilon)
+    centre = centres[0 if rng.random() < shares[0] else -1]
+    place = rng.random(len(free)) if anywhere else centre + spread * rng.standard_normal(len(free))
+    place = (1 - np.abs(1 - place % 2)) * free
     density = epsilon * anywhere
     if spread:
-        images = np.stack([share, -share, 2 - share, share - 2, share + 2]) - centre
-        heights = np.exp(-0.5 * (images / spread) ** 2).sum(axis=0) / (spread * math.tau**0.5)
-        density = epsilon + (1 - epsilon) * heights[free].prod()
-    return legal[0] + share * width, float(min(density / width.prod(), 1e30)), anywhere
+        images = (place * MIRRORS[0] + MIRRORS[1] - centres) / spread
+        heights = np.exp(-0.5 * images**2).sum(axis=0) / (spread * math.tau**0.5)
+        density = epsilon + (1 - epsilon) * heights[:, free].prod(axis=1) @ shares
+    return legal[0] + place * width, float(min(density / width.prod(), 1e30)), anywhere
 
 
 def from_nothing() -> EpsilonGreedy:

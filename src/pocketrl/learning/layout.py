@@ -39,7 +39,7 @@ class Layout:
         theirs = other.interface
         if names_nothing(self.interface) and inputs.shape == theirs.inputs.shape:
             inputs = _renamed(inputs, theirs.inputs)
-        numbered = all(name.lstrip("-").isdigit() for name in actions.names)
+        numbered = all(name.lstrip("-").isdigit() or name == "action" for name in actions.names)
         alike = (actions.kind, actions.outputs) == (theirs.actions.kind, theirs.actions.outputs)
         if numbered and alike and sorted(actions.names) != sorted(theirs.actions.names):
             actions = replace(actions, names=theirs.actions.names)

@@ -60,7 +60,6 @@ class FullLearner(Learner):
         fixed: Why it cannot learn, if it cannot.
         shared: The names of the arrays that a fleet publishes; none if it cannot join one.
         federated: Those of them that hold no readings; none if all do.
-        personal: Whether it goes on learning for its own device while a server trains the fleet's.
         epsilon: The chance of a random action, which the agent keeps up to date.
         memory: What it carries from one decision of an episode to the next.
     """
@@ -73,7 +72,6 @@ class FullLearner(Learner):
     decides: ClassVar[tuple[str, ...]] = ("discrete",)  # the kinds of `Actions`
     shared: ClassVar[tuple[str, ...]] = ()
     federated: ClassVar[tuple[str, ...]] = ()
-    personal: ClassVar[bool] = False
     epsilon = 0.05
     memory: Arrays = MappingProxyType({})
 

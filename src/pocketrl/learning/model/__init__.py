@@ -1,0 +1,1 @@
+"""The default learner: it fits a model, plans in that, and teaches the plan to a policy."""
