@@ -196,9 +196,10 @@ def test_following_a_baselines_advice_is_playing_it(guided):
     baseline = world_of(guided).baselines[-1]
     for envs in (advised, played):
         envs.reset(seed=0)
-    returns = sum(advised.step(advised.advice(baseline))[1] for _ in range(15))
-    np.testing.assert_allclose(returns, played.play(baseline)[1])
-    np.testing.assert_equal(advised.snapshot(), played.snapshot())
+    steps = [advised.step(advised.advice(baseline)) for _ in range(15)]
+    last, returns, *_ = played.play(baseline)
+    np.testing.assert_allclose(sum(step[1] for step in steps), returns)
+    np.testing.assert_equal(steps[-1][0], last)
 
 
 def test_cells_follow_the_state(celled):
