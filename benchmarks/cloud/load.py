@@ -44,25 +44,29 @@ def transitions(interface, size, rng):
     return json.dumps(messages.write_transitions(records, [1] * size))[1:]
 
 
-class Device:
-    """The protocol on a bare socket, so that the load leaves the CPU to the server."""
+async def request(streams, token, path, body="", version=""):
+    """Speak HTTP on a bare socket, so that the load leaves the CPU to the server."""
+    reader, writer = streams
+    writer.write(
+        f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\n"
+        f"Authorization: Bearer {token}\r\nIf-None-Match: {version}\r\n"
+        f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
+    )
+    status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+    headers = dict(line.split(": ", 1) for line in lines)
+    reply = await reader.readexactly(int(headers.get("content-length", 0)))
+    return int(status.split()[1]), headers, reply
 
+
+class Device:
     def __init__(self, server, fleet):
         self.port, self.token = int(server.url.rpartition(":")[2]), server.cloud(fleet).token
         self.streams, self.number, self.version = None, 0, ""
 
     async def request(self, path, body=""):
         self.streams = self.streams or await asyncio.open_connection("127.0.0.1", self.port)
-        reader, writer = self.streams
-        writer.write(
-            f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\n"
-            f"Authorization: Bearer {self.token}\r\nIf-None-Match: {self.version}\r\n"
-            f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
-        )
-        status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
-        headers = dict(line.split(": ", 1) for line in lines)
-        reply = await reader.readexactly(int(headers.get("content-length", 0)))
-        assert status.split()[1] in ("200", "204", "304"), reply
+        status, headers, reply = await request(self.streams, self.token, path, body, self.version)
+        assert status in (200, 204, 304), reply
         self.version = headers.get("etag", self.version)
 
     async def upload(self, columns):

@@ -10,8 +10,10 @@ Real agents call a real service directly, on virtual clocks, so a seed always gi
 """
 
 import logging
+import operator
 import tempfile
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -20,7 +22,7 @@ import numpy as np
 import pocketrl
 import pocketrl.worlds
 from benchmarks import harness
-from benchmarks.device.learning import BATTERY, NOTIFIER
+from benchmarks.device.learning import BATTERY
 from pocketrl.device import Agent
 from tests.cloud import lives
 from tests.cloud.direct import direct
@@ -28,15 +30,18 @@ from tests.cloud.lives import CLICKS, LAKE, Clicks, Life, side_by_side
 
 DEVICES, MODES = 20, ("shared", "federated")
 COMFORT = {"comfort": -10}
-FAULTS = {"none": 1, "wild": 1000, "inverted": -1, "both": -1000}  # times the true reward
+FAULTS = {"none": 1, "wild": 1000, "inverted": -1}  # times the true reward
 
 
 @contextmanager
-def fleet(mode, seed, policy=None, eager=False):
-    """Yield a server, a new fleet's name, and a function that makes one of its agents."""
+def fleet(mode, seed, policy=None):
+    """Yield a server, a new fleet's name, and a function that makes one of its agents.
+
+    A federated server averages as the updates come. A shared one learns after each round of syncs.
+    """
     with (
         tempfile.TemporaryDirectory() as folder,
-        direct(Path(folder, "cloud.db"), eager=eager) as server,
+        direct(Path(folder, "cloud.db"), eager=mode == "federated") as server,
         ExitStack() as stack,
     ):
         server.folder, file = Path(folder), policy and Path(folder, "policy.npz")
@@ -56,8 +61,8 @@ def outcomes(server, name):
     return [row["outcome"] for row in reversed(server.fleets.comparisons(name))]
 
 
-def returns(world, policies, **options):
-    results = pocketrl.evaluate(world, policies, episodes=300, seed=10_000, options=options)
+def returns(world, policies, episodes=300, **options):
+    results = pocketrl.evaluate(world, policies, episodes=episodes, seed=10_000, options=options)
     return np.array([result["return"] for result in results])
 
 
@@ -123,28 +128,26 @@ def mend(args):
 
 
 def faulty(args):
-    """What the 19 sound devices earn on `notifications`, over all their days."""
-    table = harness.Table("Mode".ljust(9), "Fault".ljust(8), "Reward a day", "Lost", "By seed")
+    """The click rate of the 19 sound devices, over all of their 14 days."""
+    table = harness.Table(
+        "Mode".ljust(9), "Fault".ljust(8), "Click rate", "Lost".ljust(5), "By seed"
+    )
     for mode in args.modes:
         sound = None
         for fault, factor in FAULTS.items():
-            earned = []
+            earned, days = [], args.days or 14
             for seed in args.seeds:
                 with fleet(mode, seed) as (server, _, agent):
                     own = [
-                        Life(
-                            agent(k, **NOTIFIER, **args.learner),
-                            gymnasium.make("pocketrl/notifications-v0"),
-                            1000 * seed + k,
-                            pay=lambda reward, times=1 if k else factor: times * reward,
-                        )
+                        Life(agent(k, **CLICKS, **args.learner), Clicks(), 1000 * seed + k)
                         for k in range(DEVICES)
                     ]
-                    side_by_side(server, own, args.days or 7, args.syncs)
-                    earned.append(np.mean([sum(day) for each in own[1:] for day in each.rewards]))
+                    own[0].pay = partial(operator.mul, factor)
+                    side_by_side(server, own, days, args.syncs)
+                earned.append(np.mean([each.mean(days) for each in own[1:]]))
             sound = sound or np.mean(earned)
             lost = f"{1 - np.mean(earned) / sound:.1%}"
-            table.row(mode, fault, f"{np.mean(earned):.2f}", lost, np.round(earned, 2).tolist())
+            table.row(mode, fault, f"{np.mean(earned):.3f}", lost, np.round(earned, 3).tolist())
 
 
 def disagree(args):
@@ -197,7 +200,7 @@ def main():
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--days", type=int)
-    parser.add_argument("--syncs", type=int, default=4, help="a day, of each device")
+    parser.add_argument("--syncs", type=int, default=2, help="a day, of each device")
     parser.add_argument("--learner", help="the agents' own; by default their default")
     args = parser.parse_args()
     part = by_name[args.part]

@@ -1,12 +1,11 @@
 import os
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
+import time
 
+import psycopg
 import pytest
 
-from tests.cloud.servers import in_thread
+from tests.cloud.direct import direct
+from tests.cloud.servers import PG_CTL, in_thread, postgresql
 
 
 @pytest.fixture(autouse=True)
@@ -17,24 +16,10 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
-    """The URL of a temporary PostgreSQL, which listens only on a socket in its own folder."""
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl")) or [shutil.which("pg_ctl")]
-    if not found[-1] or os.name != "posix":
+    if not PG_CTL or os.name != "posix":
         pytest.skip("needs PostgreSQL's server programs")
-    with tempfile.TemporaryDirectory() as folder:
-        user = {}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            user = {"user": "nobody", "extra_groups": []}
-            shutil.chown(folder, "nobody")
-
-        def control(*arguments):
-            command = [found[-1], "--silent", "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, cwd=folder, stdout=subprocess.DEVNULL, **user)
-
-        control("initdb", "-o", "--no-sync --auth=trust --username=test --encoding=UTF8 --locale=C")
-        control("start", "-l", f"{folder}/log", "-o", f"-F -h '' -k {folder}")
-        yield f"postgresql://test@/postgres?host={folder}"
-        control("stop", "-m", "immediate")
+    with postgresql("-F") as (url, _):
+        yield url
 
 
 @pytest.fixture(scope="module")
@@ -48,3 +33,23 @@ def location(request, tmp_path_factory):
     if request.param == "sqlite":
         return tmp_path_factory.mktemp("cloud") / "cloud.db"
     return request.getfixturevalue("postgres")
+
+
+@pytest.fixture
+def service(tmp_path):
+    """A server without threads, which has learned all there is whenever a device downloads."""
+    with direct(tmp_path / "cloud.db") as running:
+        yield running
+
+
+@pytest.fixture
+def new_postgres(postgres):
+    """Return a function that makes an empty database, and gives its URL."""
+
+    def make(options=""):
+        name = f"test_{time.time_ns()}"
+        with psycopg.connect(postgres, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} {options}")
+        return postgres.replace("/postgres?", f"/{name}?")
+
+    return make

@@ -1,13 +1,17 @@
 """Real servers on loopback, for the tests and the benchmarks."""
 
 import itertools
+import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import uvicorn
 
@@ -16,6 +20,8 @@ from pocketrl.cloud.fleets import Fleets
 from pocketrl.cloud.server import configure
 from pocketrl.cloud.service import Service
 from pocketrl.device.link import Cloud
+
+PG_CTL = max(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=shutil.which("pg_ctl"))
 
 
 class Server:
@@ -77,6 +83,32 @@ def in_process(location, *options):
             yield server
         finally:
             process.terminate()
+
+
+@contextmanager
+def postgresql(options=""):
+    """Yield the URL of a temporary PostgreSQL, and a function that crashes and restarts it.
+
+    It listens only on a socket in its own folder.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        user = {}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            user = {"user": "nobody", "extra_groups": []}
+            shutil.chown(folder, "nobody")
+
+        def control(*arguments):
+            command = [PG_CTL, "--silent", "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, check=True, cwd=folder, stdout=subprocess.DEVNULL, **user)
+
+        control("initdb", "-o", "--no-sync --auth=trust --username=test --encoding=UTF8 --locale=C")
+        starting = "-l", f"{folder}/log", "-o", f"{options} -h '' -k {folder}"
+        control("start", *starting)
+        try:
+            url = f"postgresql://test@/postgres?host={folder}"
+            yield url, lambda: control("restart", "-m", "immediate", *starting)
+        finally:
+            control("stop", "-m", "immediate")
 
 
 def certificate(folder, name="IP:127.0.0.1"):

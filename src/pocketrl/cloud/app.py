@@ -29,6 +29,7 @@ log = logging.getLogger("pocketrl.cloud")
 SMALL_BODY = 2**20  # for all but uploads
 MAX_KEYS = 100
 BODY_SECONDS = 120.0
+SHORT_BODY, SHORT_SECONDS = 2**14, 30.0
 OUTAGE_SECONDS = 2  # for which devices are asked to wait for the database
 POLL_SECONDS = (0.002, 0.05)
 PAGE_HEADERS = {
@@ -52,6 +53,7 @@ PARTS: dict[str, object] = {}  # the schemas that such bodies refer to
 SECURED: dict[str, Any] = {"security": [{"token": []}]}
 
 Body = TypeVar("Body", bound=BaseModel)
+Result = TypeVar("Result")
 
 open_routes, routes = APIRouter(), APIRouter(responses=PROBLEMS)
 
@@ -95,8 +97,16 @@ async def upload_weights(request: Request) -> Response:
 @routes.post("/v1/sync", response_model=schemas.Release, openapi_extra=_taking(schemas.Report))
 async def sync(request: Request) -> Response:
     """Report turns, and get the versions to run. A device must have joined with protocol 2."""
-    caller, service = await _caller(request), request.app.state.service
-    report = _read(schemas.Report, await _body(request, SMALL_BODY))
+    service = request.app.state.service
+
+    def answer(caller: Caller, body: bytearray) -> Response | tuple[Caller, schemas.Report]:
+        report = _read(schemas.Report, body)
+        waits = report.position and report.wait
+        return (caller, report) if waits else JSONResponse(service.sync(caller, report))
+
+    if isinstance(outcome := await _with_body(request, SMALL_BODY, answer), Response):
+        return outcome
+    caller, report = outcome
     caller = await _caught_up(service, caller, report.position, report.wait)
     return await run_in_threadpool(lambda: JSONResponse(service.sync(caller, report)))
 
@@ -104,9 +114,10 @@ async def sync(request: Request) -> Response:
 @routes.post("/v1/thin", response_class=Response, openapi_extra=SECURED)
 async def exchange_with_c_client(request: Request) -> Response:
     """Take the bytes of a C client's `upload`, and give those for its `reply`."""
-    caller, service = await _caller(request), request.app.state.service
-    body = bytes(await _body(request, MAX_BODY))
-    reply = await run_in_threadpool(thin.exchange, service, caller, body)
+    service = request.app.state.service
+    reply = await _with_body(
+        request, MAX_BODY, lambda caller, body: thin.exchange(service, caller, bytes(body))
+    )
     return Response(reply, media_type="application/octet-stream")
 
 
@@ -167,11 +178,14 @@ def _token(request: Request) -> str:
 
 
 async def _caller(request: Request) -> Caller:
+    return await run_in_threadpool(_identify, request)
+
+
+def _identify(request: Request) -> Caller:
     delivered = request.headers.get(RECEIPT_HEADER, "0")
     if not (delivered.isdecimal() and len(delivered) < 20):
         raise PocketError(f"{RECEIPT_HEADER} must be the `delivered` of the latest receipt.")
-    service = request.app.state.service
-    return await run_in_threadpool(service.caller, _token(request), int(delivered))
+    return request.app.state.service.caller(_token(request), int(delivered))
 
 
 async def _caught_up(service: Service, caller: Caller, position: int, seconds: float) -> Caller:
@@ -187,20 +201,33 @@ async def _caught_up(service: Service, caller: Caller, position: int, seconds: f
 async def _answer(
     request: Request, method: Callable[..., Any], model: type[BaseModel], limit: int
 ) -> Response:
-    caller, service = await _caller(request), request.app.state.service
-    body = await _body(request, limit)
+    service = request.app.state.service
     return JSONResponse(
-        await run_in_threadpool(lambda: method(service, caller, _read(model, body)))
+        await _with_body(request, limit, lambda who, body: method(service, who, _read(model, body)))
     )
 
 
-async def _body(request: Request, limit: int) -> bytearray:
+async def _with_body(
+    request: Request, limit: int, work: Callable[[Caller, bytearray], Result]
+) -> Result:
+    """Do `work` on a thread. Only a known device may send more than a short body.
+
+    A short one is read before the token is checked, which spares a change of threads.
+    """
+    if int(request.headers.get("Content-Length", limit)) <= SHORT_BODY:
+        body = await _body(request, SHORT_BODY, SHORT_SECONDS)
+        return await run_in_threadpool(lambda: work(_identify(request), body))
+    caller = await _caller(request)
+    return await run_in_threadpool(work, caller, await _body(request, limit, BODY_SECONDS))
+
+
+async def _body(request: Request, limit: int, seconds: float) -> bytearray:
     body = bytearray()
     too_large = Rejected(413, f"This body may hold {limit // 2**20} MiB at most.")
     if int(request.headers.get("Content-Length", 0)) > limit:
         raise too_large
     try:
-        async with asyncio.timeout(BODY_SECONDS):
+        async with asyncio.timeout(seconds):
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > limit:

@@ -49,9 +49,9 @@ def interval(
     value. `noise` is the variance to expect of one value: without it, a few equal outcomes of a
     game that is won or lost would pass for certainty.
     """
-    if len(treated) < FEWEST:
+    if len(treated) < FEWEST or len(controls) == 1:
         return None
-    groups = [np.array(group) for group in (treated, controls) if len(group) >= FEWEST]
+    groups = [np.array(group) for group in (treated, controls) if len(group)]
     sizes = np.array([len(group) for group in groups])
     squares = np.array([group.var() for group in groups]) * sizes
     variances = (squares + PRIOR_WEIGHT * noise) / (sizes - 1 + PRIOR_WEIGHT * bool(noise)) / sizes
@@ -83,8 +83,11 @@ def margin_of(control: Sequence[float] | np.ndarray, share: float) -> float:
 
 
 def alike(turns: Sequence[Turn]) -> list[Turn]:
-    """Return the turns of the commoner kind: with episodes, or without."""
-    episodic = 2 * sum(turn.episodic for turn in turns) >= len(turns)
+    """Return the turns with episodes, or if they are rare those without.
+
+    A device does not know that it has episodes until its first has ended.
+    """
+    episodic = 4 * sum(turn.episodic for turn in turns) >= len(turns)
     return [turn for turn in turns if turn.episodic == episodic]
 
 
@@ -102,10 +105,9 @@ def compare(
         return None
     tried = _by_device(turn for turn in turns if turn.version == candidate and turn.id > last_turn)
     kept = _by_device(usual)
+    variance = float(np.var([turn.reward for turn in usual]))
     if by_turns:
-        pairs = (zip(new[::-1], kept[k][::-1], strict=False) for k, new in tried.items())
-        noise = 2 * float(np.var([turn.reward for turn in usual]))
-        return interval([new - old for own in pairs for new, old in own], noise=noise)
+        return _by_turns([(new, kept[k]) for k, new in tried.items() if k in kept], variance)
 
     before = _by_device(turn for turn in usual if turn.id <= last_turn)
     during = _by_device(turn for turn in usual if turn.id > last_turn)
@@ -115,8 +117,20 @@ def compare(
         return float(np.mean(rewards) - np.mean(before.get(device, [typical])))
 
     controls = [moved(k, rewards) for k, rewards in during.items() if k not in tried]
-    noise = float(np.var(controls if len(controls) >= FEWEST else [t.reward for t in usual]))
-    return interval([moved(k, rewards) for k, rewards in tried.items()], controls, noise)
+    treated = [moved(k, rewards) for k, rewards in tried.items()]
+    if len(controls) < FEWEST:  # the others have overruled the control
+        return interval(treated, noise=variance)
+    return interval(treated, controls, float(np.var(controls)))
+
+
+def _by_turns(devices: Sequence[tuple[list[float], list[float]]], noise: float) -> Interval | None:
+    """Each device has its rewards under the candidate, and those under the control."""
+    pairs = [a - b for new, old in devices for a, b in zip(new[::-1], old[::-1], strict=False)]
+    tried = [reward for new, _ in devices for reward in new]
+    if 2 * len(pairs) > len(tried):
+        return interval(pairs, noise=2 * noise)
+    # The devices have overruled the control, and left few of its turns to pair with.
+    return interval(tried, [reward for _, old in devices for reward in old], noise)
 
 
 def has_settled(turns: Sequence[Turn]) -> bool:

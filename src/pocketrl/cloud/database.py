@@ -2,16 +2,18 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import locket
 import sqlalchemy as sql
 from sqlalchemy.engine.interfaces import DBAPIConnection
 
 from pocketrl.base.errors import PocketError, refuse_newer
-from pocketrl.cloud.tables import METADATA, VERSION, batches, formats
+from pocketrl.cloud.tables import METADATA, VERSION, batches, devices, formats
 from pocketrl.device.database import home
 
 BUSY_SECONDS = 30
@@ -47,8 +49,12 @@ class Database:
             if self.is_sqlite
             else {"connect_timeout": 10, "client_encoding": "utf8", "tcp_user_timeout": 10_000}
         )
-        self.engine = sql.create_engine(url, connect_args=waits, hide_parameters=True)
-        sql.event.listen(self.engine, "connect", self._set_up)
+        make = partial(sql.create_engine, url, connect_args=waits, hide_parameters=True)
+        self.engine = make()
+        # Lone statements spare PostgreSQL a BEGIN and a ROLLBACK, on connections of their own.
+        self._lone = self.engine if self.is_sqlite else make(isolation_level="AUTOCOMMIT")
+        for engine in {self.engine, self._lone}:
+            sql.event.listen(engine, "connect", self._set_up)
         try:
             self._prepare()
         except BaseException:
@@ -115,31 +121,38 @@ class Database:
                 ) from None
 
     def reading(self) -> AbstractContextManager[sql.Connection]:
-        return self._connection(reading=True)
+        """A connection on which each statement stands alone."""
+        return self._connection(self._lone)
 
     @contextmanager
     def writing(self) -> Iterator[sql.Connection]:
         """One transaction, which is on disk when it ends."""
-        with self._writing, self._connection() as connection, connection.begin():
+        with self._writing, self._connection(self.engine) as connection, connection.begin():
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     @contextmanager
-    def _connection(self, *, reading: bool = False) -> Iterator[sql.Connection]:
+    def _connection(self, engine: sql.Engine) -> Iterator[sql.Connection]:
         try:
-            with self.engine.connect() as connection:
-                if reading and not self.is_sqlite:  # which spares a BEGIN and a ROLLBACK
-                    connection.execution_options(isolation_level="AUTOCOMMIT")
+            with engine.connect() as connection:
                 yield connection
         except (sql.exc.DBAPIError, sql.exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise Unavailable(f"Cannot use {self.name}: {cause}.") from error
 
-    def begin_batch(self, connection: sql.Connection, fleet: int) -> None:
-        """Keep `last_batch` waiting until this transaction ends. Call it before adding a batch."""
-        if not self.is_sqlite:
-            connection.execute(SHARE_LOCK, {"fleet": fleet})
+    def add_batch(self, values: Mapping[str, object]) -> int | None:
+        """Store a batch together with its device's new `TALLIES`, and return the batch's id.
+
+        Nothing changes if the device was revoked, or no longer has the transitions that it `had`.
+        """
+        if not self.is_sqlite:  # one statement, since each costs a server far more than its work
+            with self.reading() as connection:
+                return connection.scalar(TALLY_AND_ADD, values)
+        with self.writing() as connection:
+            if connection.execute(TALLY, values).rowcount:
+                return connection.execute(ADD, values).lastrowid
+        return None
 
     def last_batch(self, fleet: int) -> int:
         """Return the id of a fleet's latest batch, below which no other can still appear.
@@ -147,7 +160,7 @@ class Database:
         PostgreSQL hands out ids in one order and commits in another, so this waits for the uploads
         that are under way.
         """
-        with self._connection() as connection:
+        with self._connection(self.engine) as connection:
             if not self.is_sqlite:
                 connection.execute(WHOLE_LOCK, {"fleet": fleet})
             return connection.scalar(LAST_BATCH, {"fleet": fleet}) or 0
@@ -155,16 +168,37 @@ class Database:
     def scrub(self) -> None:
         """Leave no copy of deleted rows in SQLite's log."""
         if self.is_sqlite:
-            with self._writing, self._connection() as connection:
+            with self._writing, self._connection(self.engine) as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         self.engine.dispose()
+        self._lone.dispose()
         self._held.close()
 
 
+def _given(column: sql.Column[Any], prefix: str) -> sql.ColumnElement[Any]:
+    return sql.bindparam(f"{prefix}_{column.name}", type_=column.type)
+
+
+BATCH = {column.name: _given(column, "batch") for column in batches.c if column.name != "id"}
+TALLIES = devices.c["streams", "transitions", "backlog", "first_batch"]
+ADD = batches.insert().values(BATCH)
+TALLY = (
+    devices.update()
+    .where(devices.c.id == BATCH["device"], devices.c.token.is_not(None))
+    .where(devices.c.transitions == sql.bindparam("had"))
+    .values({column.name: _given(column, "device") for column in TALLIES})
+)
+# The shared lock is taken before the batch gets its id, and keeps `last_batch` waiting.
+_SHARE = sql.func.pg_advisory_xact_lock_shared(LOCKS, sql.cast(BATCH["fleet"], sql.Integer))
+_TALLIED = TALLY.where(_SHARE.is_not(None)).returning(devices.c.id).cte()
+TALLY_AND_ADD = (
+    batches.insert()
+    .from_select(list(BATCH), sql.select(*BATCH.values()).select_from(_TALLIED))
+    .returning(batches.c.id)
+)
 _FLEET = sql.bindparam("fleet", type_=sql.Integer)
-SHARE_LOCK = sql.select(sql.func.pg_advisory_xact_lock_shared(LOCKS, _FLEET))
 WHOLE_LOCK = sql.select(sql.func.pg_advisory_xact_lock(LOCKS, _FLEET))
 LAST_BATCH = sql.select(sql.func.max(batches.c.id)).where(batches.c.fleet == _FLEET)
 

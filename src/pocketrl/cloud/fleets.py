@@ -18,7 +18,6 @@ from pocketrl.cloud.builds import Builds
 from pocketrl.cloud.database import Database
 from pocketrl.cloud.history import Row
 from pocketrl.cloud.tables import batches, devices, fleets, versions, viewers
-from pocketrl.learning import DQN
 from pocketrl.learning.adapting import is_adaptable
 from pocketrl.learning.catalog import make_learner
 from pocketrl.learning.dyna import PLANNERS
@@ -255,8 +254,8 @@ def _recipe(mode: str, file: File) -> Recipe:
             f"A fleet goes on learning from a table or a dense network with no memory, which "
             f"{file} is not. Train one with: pocketrl train WORLD --algo dqn"
         )
-    kind = DQN.kind if interface.actions.kind == "discrete" and DQN.starts_from(policy) else None
-    learner = make_learner(kind, {}, Layout.of(policy), policy)
+    maker = policy.training.get("algo")
+    learner = make_learner(None, {}, Layout.of(policy), policy, preferred=str(maker))
     if learner.fixed:
         raise PocketError(f"A fleet cannot learn on from {file}: {learner.fixed}.")
     description = describe(Layout.of(policy), learner)

@@ -10,16 +10,16 @@ from contextlib import contextmanager
 
 import sqlalchemy as sql
 
-from pocketrl.cloud import comparison, history, releases
+from pocketrl.cloud import comparison, history, logs, releases
 from pocketrl.cloud.history import Row
 from pocketrl.cloud.leases import Leases
 from pocketrl.cloud.models import Batch, Model
 from pocketrl.cloud.snapshots import Snapshot
 from pocketrl.cloud.tables import batches, fleets
-from pocketrl.protocol.messages import FEDERATED
+from pocketrl.protocol.messages import FEDERATED, SHARED
 
 GULP = 32  # batches read together
-BEHIND, COUNTED = 100_000, 10_000  # transitions and batches waiting: a network then trains less
+BEHIND, COUNTED = 100_000, 256  # transitions or batches waiting: a network then trains less
 KEPT_BYTES = 256 * 2**20  # of a fleet's uploads, to learn anew from
 SAVE_SECONDS, PUBLISH_SECONDS, REVIEW_SECONDS, PLAN_SECONDS = 1.0, 0.25, 0.1, 0.05
 OVERHEAD = 0.1  # the most of the time that saving, reviewing or publishing may each take
@@ -59,6 +59,7 @@ class Learning:
         self._unpruned, self._unsaved = KEPT_BYTES, False
         self._turns: list[comparison.Turn] = []
         self._turns_read = -1
+        self._asked: dict[int, int] = {}  # for a comparison, how many later records were asked
 
     def _live(self) -> Iterator[bool]:
         """Do a moment's work for each item, and yield whether there may be more."""
@@ -113,11 +114,20 @@ class Learning:
                 self.model, self._unsaved = history.build(fleet, old.recipe.moved_to(union)), True
                 self.model.carry_over(old)
             self._read_turns(connection)
-            if recalls := self.model.recalls:
-                known = (batches.c.fleet == self.id) & (batches.c.id <= self._position)
-                first = _edge(connection, known, batches.c.transitions, recalls)
-                kept = sql.select(*BATCH).where(known, batches.c.id >= first)
-                self.model.recall(Batch(*row) for row in connection.execute(kept.order_by("id")))
+            self._recall(connection)
+
+    def _recall(self, connection: sql.Connection) -> None:
+        if self.model.recalls:
+            self.model.recall(self._learned(connection, self.model.recalls))
+
+    def _learned(
+        self, connection: sql.Connection, transitions: int, after: int = 0
+    ) -> Iterator[Batch]:
+        """Yield the latest batches that have been learned, about so many transitions in all."""
+        known = (batches.c.fleet == self.id) & batches.c.id.between(after + 1, self._position)
+        first = _edge(connection, known, batches.c.transitions, transitions)
+        kept = sql.select(*BATCH).where(known, batches.c.id >= first).order_by(batches.c.id)
+        return (Batch(*row) for row in connection.execute(kept))
 
     def _read(self) -> list[Batch]:
         self.has_news = False  # before the query, so that no upload can slip between the two
@@ -170,7 +180,10 @@ class Learning:
         with self.database.reading() as connection:
             if (fleet := connection.execute(fleets.select().filter_by(id=self.id)).first()) is None:
                 raise Superseded
+            left_out = self.model.left_out
             self._read_turns(connection)
+            if self.model.left_out != left_out and self.fleet.mode == SHARED:
+                self._recall(connection)
             last = releases.latest_comparison(connection, self.id)
             active = releases.active_devices(connection, self.id)
         experience, limit = self.model.experience, comparison.reward_limit(self._turns)
@@ -188,8 +201,23 @@ class Learning:
             self.stamp = stamp
         return bool(decided.propose or decided.outcome)
 
-    def _ask_logs(self, running: Row, only_later: bool) -> None:
-        return None
+    def _ask_logs(self, running: Row, only_later: bool) -> tuple[comparison.Interval, float] | None:
+        if self.fleet.mode == FEDERATED:
+            return None
+        with self.database.reading() as connection:
+            numbers = running.candidate, running.control
+            saved = [history.read(connection, self.id, number) for number in numbers]
+            after = saved[0].position if saved[0] and only_later else 0
+            records = self.model.replayed(self._learned(connection, logs.LOGGED, after))
+        # Each asking is another chance of a wrong verdict, so the logs must first have doubled.
+        if not all(saved) or len(records) <= 2 * self._asked.get(running.id, 0) * only_later:
+            return None
+        self._asked = {running.id: len(records) * only_later}
+        models = (history.restore(self.fleet, each) for each in saved)
+        candidate, control = (model.recipe.labelled(model.policy()) for model in models)
+        return logs.from_logs(
+            self.model.recipe.layout, records, candidate, control, self.fleet.margin
+        )
 
 
 def _edge(

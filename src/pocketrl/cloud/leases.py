@@ -1,6 +1,8 @@
 """Which server learns for a fleet. Any server takes its uploads and serves its versions."""
 
+import os
 import secrets
+import socket
 
 import sqlalchemy as sql
 
@@ -20,7 +22,10 @@ class Leases:
 
     def __init__(self, database: Database) -> None:
         database.claim()
-        self.database, self.name = database, secrets.token_hex(8)
+        self.database, self.name = (
+            database,
+            f"{socket.gethostname()} {os.getpid()} {secrets.token_hex(4)}",
+        )
         self.mine = sql.true() if database.is_sqlite else fleets.c.holder == self.name
 
     def renew(self) -> None:

@@ -50,6 +50,14 @@ def unpack_transitions(batch: Batch, interface: Interface) -> tuple[Transitions,
     return np.frombuffer(batch.data, dtype, offset=4 * size), np.frombuffer(batch.data, "<i4", size)
 
 
+def _spread(records: Transitions, counts: np.ndarray, most: int) -> Transitions:
+    """Undo the merging of duplicates, in proportion where there are very many."""
+    if not len(records):
+        return records
+    scale = min(MOST_REPEATS / counts.max(), most / counts.sum(), 1)
+    return records.repeat(np.ceil(counts * scale).astype(int))
+
+
 class Model(ABC):
     """What the server learns for a fleet.
 
@@ -119,6 +127,12 @@ class Model(ABC):
         translation = self._translations[batch.build]
         records, counts = unpack_transitions(batch, translation.source.interface)
         return translation.transitions(records), counts[translation.kept(records)]
+
+    def replayed(self, batches: Iterable[Batch]) -> Transitions:
+        """Return the steps of uploads that it has learned from, within the same bounds."""
+        influence = Influence()
+        parts = [_spread(*self._admitted(batch, influence), REPLAY) for batch in batches]
+        return np.concatenate([blank(self.recipe.layout.interface, 0), *parts])
 
     def _admitted(self, batch: Batch, influence: Influence) -> tuple[Transitions, np.ndarray]:
         records, counts = self.records(batch)
@@ -209,32 +223,27 @@ class Trained(Model):
         return self.replay.capacity
 
     def recall(self, batches: Iterable[Batch]) -> None:
-        influence = Influence()
-        for batch in batches:
-            self.replay.add(self._spread(*self._admitted(batch, influence)))
+        self.replay = Replay(self.learner.interface, self.replay.capacity)
+        self.replay.add(self.replayed(batches))
 
     def absorb(self, batches: Sequence[Batch], hurry: bool) -> Iterator[None]:
-        runs = max((HURRIED_RUNS if hurry else MOST_RUNS) // len(batches), 1)
-        for batch in batches:
+        runs = HURRIED_RUNS if hurry else max(MOST_RUNS // len(batches), 1)
+        for group in [batches] if hurry else ([batch] for batch in batches):
             before = {name: array.copy() for name, array in self.learner.save().items()}
-            steps = self._spread(*self._admitted(batch, self._influence))
+            admitted = (self._admitted(batch, self._influence) for batch in group)
+            steps = np.concatenate([_spread(*each, self.replay.capacity) for each in admitted])
             yield from self._train(steps, -(-len(steps) // runs))
             try:
                 self.learner.check(self.learner.share())
             except PocketError:
-                log.warning("Training on batch %d gave no finite values; it is left out.", batch.id)
+                log.warning(
+                    "Training up to batch %d gave no finite values; it is left out.", group[-1].id
+                )
                 self.learner.load(before)
                 kept = self.replay.transitions[: -len(steps)]
                 self.replay = Replay(self.learner.interface, self.replay.capacity)
                 self.replay.add(kept)
-            self.experience += batch.transitions
-
-    def _spread(self, records: Transitions, counts: np.ndarray) -> Transitions:
-        """Undo the merging of duplicates, in proportion where there are very many."""
-        if not len(records):
-            return records
-        scale = min(MOST_REPEATS / counts.max(), self.replay.capacity / counts.sum(), 1)
-        return records.repeat(np.ceil(counts * scale).astype(int))
+            self.experience += sum(batch.transitions for batch in group)
 
     def _train(self, waiting: Transitions, least: int) -> Iterator[None]:
         while len(waiting):

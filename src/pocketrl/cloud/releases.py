@@ -129,7 +129,7 @@ def review(
     is_old = not last or time.time() > last.started + history.DAY
     has_news = news >= max(LEAST_NEWS, 0 if is_old else NEWS * experience)
     # Until devices have reported, a candidate would only grow old while it waited for them.
-    is_ready = not active or len(reported) >= min(len(active), FEWEST)
+    is_ready = not active or bool(reported)
     is_other = fleet.latest != fleet.promoted and experience > 0
     return Review(propose=has_news and is_ready and is_other and not fleet.held)
 

@@ -20,8 +20,9 @@ from pocketrl.cloud.history import Row
 from pocketrl.cloud.leases import Leases
 from pocketrl.cloud.planning import Planner
 from pocketrl.cloud.snapshots import Snapshot, Snapshots
-from pocketrl.cloud.tables import batches, devices, fleets, turns, viewers
-from pocketrl.learning import Transitions
+from pocketrl.cloud.tables import devices, fleets, turns, versions, viewers
+from pocketrl.learning import DQN, Transitions
+from pocketrl.learning.dyna import RULES
 from pocketrl.learning.experience import RECORD_VERSION
 from pocketrl.learning.exploration import best_action
 from pocketrl.policy import Interface, PocketError
@@ -53,6 +54,9 @@ class Caller(NamedTuple):
     id: int
     fleet: int
     transitions: int
+    streams: list[tuple[str, int]]
+    first_batch: int | None
+    reports: bool
     comparison: int | None
     public_id: str
     mode: str
@@ -70,16 +74,15 @@ class Stored(NamedTuple):
     build: int = 0
 
 
-_CALLER = sql.select(*devices.c[Caller._fields[:4]], *fleets.c[Caller._fields[4:]]).join(fleets)
+_CALLER = sql.select(*devices.c[Caller._fields[:7]], *fleets.c[Caller._fields[7:]]).join(fleets)
 BY_TOKEN = _CALLER.where(devices.c.token == sql.bindparam("digest"))
-BY_ID = _CALLER.where(devices.c.id == sql.bindparam("device"))
+BY_ID = _CALLER.where(devices.c.id == sql.bindparam("device"), devices.c.token.is_not(None))
 DEVICE = devices.update().where(devices.c.id == sql.bindparam("device"))
 CLAIM = (
-    sql.select(*devices.c["streams", "transitions", "first_batch"])
+    sql.select(devices.c.id)
     .where(devices.c.id == sql.bindparam("device"), devices.c.token.is_not(None))
     .with_for_update(key_share=True)
 )
-STORE = batches.insert()
 
 
 class Service:
@@ -152,10 +155,13 @@ class Service:
         if caller.mode == FEDERATED and not is_current:
             raise Rejected(409, UPGRADE)
         offered = description.model_dump(exclude={"protocol"})
+        if caller.mode == FEDERATED and not (description.ranges or description.items):
+            # Its steps add up when they are averaged, as the lessons of separate models do not.
+            offered["learner"] = DQN.kind if offered["learner"] not in RULES else offered["learner"]
         build, fleet = name_of(layout_of(offered)), self._row(caller)
         if fleet.description is None or (is_current and build not in self._builds_in(fleet).names):
             fleet = self._admit(caller, offered, is_build=is_current)
-        if is_current and reports:
+        if is_current and reports and not caller.reports:
             with self.database.writing() as connection:
                 connection.execute(
                     DEVICE, {"device": caller.id, "reports": True, "seen": time.time()}
@@ -243,9 +249,7 @@ class Service:
 
         if not self._store(caller, parcel, new)["repeat"]:
             return parcel.number
-        with self.database.reading() as connection:
-            streams = connection.scalar(sql.select(devices.c.streams).filter_by(id=caller.id))
-        return dict(streams or ()).get(parcel.stream, parcel.number)
+        return dict(self._again(caller).streams).get(parcel.stream, parcel.number)
 
     def store_weights(self, caller: Caller, upload: schemas.Weights) -> Message:
         self._require(caller, FEDERATED)
@@ -263,38 +267,51 @@ class Service:
         self, caller: Caller, parcel: schemas.Parcel, content: Callable[[int], Stored]
     ) -> Message:
         """Keep a parcel and its number in one transaction, unless that number was seen before."""
-        device, position = {"device": caller.id}, 0
-        with self.database.writing() as connection:
-            self.database.begin_batch(connection, caller.fleet)
-            if (claimed := connection.execute(CLAIM, device).first()) is None:
+        while True:
+            streams = dict(caller.streams)
+            receipt = {"number": parcel.number, "position": 0, "repeat": True}
+            if parcel.number <= (last := streams.pop(parcel.stream, 0)):
+                return {**receipt, "delivered": caller.transitions}
+            stored = content(last)
+            batch = {**stored._asdict(), "fleet": caller.fleet, "device": caller.id}
+            batch |= {"time": time.time(), "size": len(stored.data) + ROW_BYTES}
+            tallies = {
+                "streams": [*streams.items(), (parcel.stream, parcel.number)][-KEPT_STREAMS:],
+                "transitions": caller.transitions + stored.transitions,
+                "backlog": parcel.backlog,
+                "first_batch": self._first_batch(caller),
+            }
+            position = self.database.add_batch(
+                {f"batch_{name}": value for name, value in batch.items()}
+                | {f"device_{name}": value for name, value in tallies.items()}
+                | {"batch_format": RECORD_VERSION, "had": caller.transitions}
+            )
+            if position:
+                self.planner.notify(caller.fleet)
+                stored_now = {"position": position, "repeat": False}
+                return {**receipt, **stored_now, "delivered": tallies["transitions"]}
+            caller = self._again(caller)  # another request of the same device came first
+
+    def _first_batch(self, caller: Caller) -> int:
+        """Return an id that none of a device's batches is below, and no version has yet reached."""
+        if caller.first_batch is not None:
+            return caller.first_batch
+        reached = sql.select(sql.func.max(versions.c.position)).filter_by(fleet=caller.fleet)
+        with self.database.reading() as connection:
+            return (connection.scalar(reached) or 0) + 1
+
+    def _again(self, caller: Caller) -> Caller:
+        with self.database.reading() as connection:
+            if (found := connection.execute(BY_ID, {"device": caller.id}).first()) is None:
                 raise Rejected(401, "This token was revoked.")
-            streams, delivered = dict(claimed.streams), claimed.transitions
-            changes: Message = {"backlog": parcel.backlog}
-            if parcel.number > (last := streams.pop(parcel.stream, 0)):
-                stored = content(last)
-                row = {**stored._asdict(), **device, "fleet": caller.fleet, "time": time.time()}
-                row |= {"size": len(stored.data) + ROW_BYTES, "format": RECORD_VERSION}
-                (position,) = connection.execute(STORE, row).inserted_primary_key or (0,)
-                delivered += stored.transitions
-                changes |= {
-                    "streams": [*streams.items(), (parcel.stream, parcel.number)][-KEPT_STREAMS:],
-                    "transitions": delivered,
-                    "first_batch": position if claimed.first_batch is None else claimed.first_batch,
-                }
-            connection.execute(DEVICE, device | changes)
-        if position:
-            self.planner.notify(caller.fleet)
-        receipt = {"number": parcel.number, "position": position, "repeat": not position}
-        return {**receipt, "delivered": delivered}
+        return Caller(*found)
 
     # Versions
 
     def caught_up(self, caller: Caller, position: int) -> Caller | None:
         """Return the caller as it stands once its fleet has learned that upload, or else None."""
         if self.planner.snapshot(caller.fleet, caller.epoch) is None:
-            with self.database.reading() as connection:
-                found = connection.execute(BY_ID, {"device": caller.id}).first()
-            caller = Caller(*found) if found else caller
+            caller = self._again(caller)
         latest = self._latest(caller)
         return caller if latest is None or latest.position >= position else None
 

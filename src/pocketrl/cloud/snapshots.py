@@ -15,7 +15,8 @@ from pocketrl.cloud.database import Database
 from pocketrl.cloud.history import Row
 from pocketrl.cloud.models import Model
 from pocketrl.cloud.tables import fleets, versions
-from pocketrl.learning.adapting import adapt
+from pocketrl.learning.adapting import adapt, decode
+from pocketrl.learning.layout import Layout, Translation
 from pocketrl.learning.learner import FullLearner
 from pocketrl.policy import Policy
 from pocketrl.protocol.messages import Message, write_arrays
@@ -70,8 +71,17 @@ class Snapshot:
     @cached_property
     def policy(self) -> Policy:
         """Its policy, for the sensors and actions of the fleet's first description."""
-        first, policy = self._first, self.learner.policy()
-        return adapt(policy, first.layout, self.recipe.layout)
+        return self.policy_for(self._first.layout)
+
+    def policy_for(self, build: Layout) -> Policy:
+        own = self.recipe.layout.named_like(build)
+        policy = adapt(self.learner.policy(), build, self.recipe.layout)
+        if self.recipe.is_table and own != build:
+            # Rows that differ only in a reading which the build lacks must all act as its own do.
+            states = decode(build.interface.inputs, policy.weights[0]["keys"])
+            rows = [self.learner.values(each) for each in Translation(build, own).state(states)]
+            policy.weights[0]["values"][:] = np.array(rows)[:, Translation(own, build).actions]
+        return policy
 
     @cached_property
     def as_first(self) -> "Snapshot | None":

@@ -13,7 +13,6 @@ from pocketrl.export.c import thin
 from pocketrl.export.c.flat import SEAL, Flat, flatten
 from pocketrl.export.c.lowering import lower
 from pocketrl.learning import Transitions
-from pocketrl.learning.adapting import adapt
 from pocketrl.learning.catalog import make_learner
 from pocketrl.learning.exploration import FLOOR
 from pocketrl.learning.layout import Layout
@@ -74,7 +73,7 @@ def _build(data: bytes) -> Build:
 def _flat(snapshot: Snapshot, description: bytes) -> Flat:
     """Return a version for a build's own readings and actions."""
     build = _build(description)
-    policy = adapt(snapshot.learner.policy(), build.layout, snapshot.recipe.layout)
+    policy = snapshot.policy_for(build.layout)
     # The fleet numbers actions from 0, and names ranges that the header leaves unnamed.
     actions = replace(build.given.interface.actions, whole_range=True)
     interface = Interface(policy.interface.inputs, actions)

@@ -16,6 +16,7 @@ class Acting:
 
     Attributes:
         trained: Whether it knew something from the start, so that it need explore less.
+        head_start: Decisions that the default exploration counts as made already.
         release: The number of the fleet's version that it is, or 0.
     """
 
@@ -23,6 +24,7 @@ class Acting:
         self.view, self.back = Translation(agent, own), Translation(own, agent)
         self.learner, self.release = learner, release
         self.trained = learner.origin is not None
+        self.head_start = 0
         self.tries_of: Callable[[np.ndarray], np.ndarray | None] = learner.tries
         self._kind = agent.interface.actions.kind
 

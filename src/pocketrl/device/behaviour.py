@@ -73,7 +73,8 @@ class BehaviourPolicy:
         if self._continuous:
             return self._amounts(acting, seen, progress.decisions, wander, rng)
         values, tries = acting.judge(seen.readings)
-        situation = Situation(values, seen.legal, tries, progress.decisions, seed)
+        step = progress.decisions + (0 if self._chosen else acting.head_start)
+        situation = Situation(values, seen.legal, tries, step, seed)
         exploration = self._exploration(acting)
         if wander and rng.random() < wander:
             other = explore.at_random(situation, rng)

@@ -60,6 +60,7 @@ class FullLearner(Learner):
         fixed: Why it cannot learn, if it cannot.
         shared: The names of the arrays that a fleet publishes; none if it cannot join one.
         federated: Those of them that hold no readings; none if all do.
+        has_values: Whether its policy gives returns, and not only preferences.
         epsilon: The chance of a random action, which the agent keeps up to date.
         memory: What it carries from one decision of an episode to the next.
     """
@@ -72,6 +73,7 @@ class FullLearner(Learner):
     decides: ClassVar[tuple[str, ...]] = ("discrete",)  # the kinds of `Actions`
     shared: ClassVar[tuple[str, ...]] = ()
     federated: ClassVar[tuple[str, ...]] = ()
+    has_values: ClassVar[bool] = True
     epsilon = 0.05
     memory: Arrays = MappingProxyType({})
 

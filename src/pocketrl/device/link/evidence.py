@@ -36,6 +36,12 @@ def doubts(steps: Transitions, values: np.ndarray, ahead: np.ndarray, gamma: flo
     )
 
 
+def doubts_of_choices(steps: Transitions, preferences: np.ndarray) -> Doubts:
+    """Judge a version that promises nothing, by each step's own reward alone."""
+    is_best = preferences == masked(np, preferences, steps["legal"]).max(axis=1, keepdims=True)
+    return Doubts(beaten=doubts(steps, is_best - 1.0, preferences, gamma=0).beaten)
+
+
 def better_turns(own: Sequence[float], fleet: Sequence[float]) -> bool | None:
     """Return whether the device's own policy has earned more than the fleet's, if that is clear."""
     if min(len(own), len(fleet)) < FEWEST_TURNS:

@@ -29,13 +29,6 @@ class Model:
         learner.follow(self.arrays, 0)
         return Acting(self._agent, self.recipe.layout.named_like(self._agent), learner)
 
-    @property
-    def has_values(self) -> bool:
-        """Whether it says what each of some named actions is worth."""
-        if self.recipe.layout.interface.actions.kind != "discrete":
-            return False
-        return self.recipe.is_table or self.acting.learner.policy().head == "values"
-
     def values(self, states: np.ndarray) -> np.ndarray:
         learner = self.acting.learner
         if self.recipe.is_table:

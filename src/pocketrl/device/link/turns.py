@@ -12,7 +12,7 @@ from pocketrl.protocol.messages import MAX_TURNS, Message
 OWN = 0  # in place of a version's number, the device's own policy
 DAY, TURN_STEPS = 86_400.0, 500  # a turn is due after either
 EPISODE_SLACK = 3600.0  # by which a day's episode may end early, and still fill a turn
-LONGEST_EPISODE = 100_000  # steps, after which a turn ends in the midst of one
+LONGEST_EPISODE = 14 * DAY  # after which the device counts as having none, until one ends
 
 SUMS = """SELECT count(*), count(deadline), total(source = 'rule'), total(given) + total(earned)
     FROM decisions WHERE id BETWEEN ? AND ?"""
@@ -32,15 +32,20 @@ class Turns:
         noted = store.note("turns") or {}
         self.current: dict[str, Any] | None = noted.get("current")
         self.count: int = noted.get("count", 0)
+        self._open: int = noted.get("open", 1)  # the latest episode that seemed never to end
         self.done: list[Message] = noted.get("done", [])
         self._waiting: list[dict[str, Any]] = noted.get("waiting", [])
 
-    def begin(self, version: int, *, overruled: bool) -> None:
-        """Start a turn with the next decision. One that is under way is dropped."""
+    def begin(self, version: int, *, overruled: bool, chosen: bool) -> None:
+        """Start a turn with the next decision. One that is under way is dropped.
+
+        It is `chosen` unless the fleet had nothing to offer.
+        """
         progress = self.store.progress
         self.current = {
             "version": version,
             "overruled": overruled,
+            "chosen": chosen,
             "first": progress.decisions + 1,
             "episode": progress.episode,
             "age": progress.age,
@@ -57,14 +62,15 @@ class Turns:
         turn, progress = self.current, self.store.progress
         if turn is None or (steps := progress.decisions + 1 - turn["first"]) == 0:
             return
-        episodes, episodic = progress.episode - turn["episode"], progress.episode > 1
+        episodes, episodic = progress.episode - turn["episode"], progress.episode > self._open
         is_due = steps >= TURN_STEPS or progress.age >= turn["age"] + DAY - EPISODE_SLACK * episodic
         if not episodic:
             is_over, counts = is_due, True
         elif (is_due or not turn["whole"]) and episodes and self._is_between_episodes():
             is_over, counts = True, turn["whole"]
         else:
-            is_over, counts = steps >= LONGEST_EPISODE, False
+            is_over, counts = progress.age >= turn["age"] + LONGEST_EPISODE, False
+            self._open = progress.episode if is_over else self._open
         if is_over:
             if counts:
                 self.count += 1
@@ -116,4 +122,4 @@ class Turns:
 
     def _save(self) -> None:
         noted = {"current": self.current, "done": self.done, "waiting": self._waiting}
-        self.store.set_note("turns", {**noted, "count": self.count})
+        self.store.set_note("turns", {**noted, "count": self.count, "open": self._open})

@@ -48,6 +48,7 @@ class ModelBased(FullLearner):
     kind = "model"
     decides = ("discrete", "continuous", "set")
     shared = federated = ("acting",)
+    has_values = False
 
     def __init__(
         self,
