@@ -46,7 +46,7 @@ class SoftActorCriticTrainer(RolloutTrainer):
             for _ in range(2)
         ]
         self.temperature = np.array([math.log(settings.temperature / sac.UNIT), 0, 0])
-        self.reward_moments = np.zeros(2)  # a count of those that were not 0, and their squares
+        self.reward_moments = np.zeros(2)  # a count of those that were not 0, and their sizes
         self.unit = 0.0  # a typical reward; 0 until one has been seen
         self.warmup = settings.warmup
         self._clock = np.array([new_key(self.rng), 0, settings.noise == "pink"], np.int64)
@@ -108,10 +108,13 @@ class SoftActorCriticTrainer(RolloutTrainer):
         return self.steps < self.warmup
 
     def _follow_rewards(self, rewards: np.ndarray) -> None:
-        """Keep the critics' unit near a typical reward, without changing what they predict."""
-        self.reward_moments += np.count_nonzero(rewards), rewards @ rewards
-        count, squares = self.reward_moments.tolist()
-        typical = math.sqrt(squares / max(count, 1)) * sac.UNIT
+        """Keep the critics' unit near a typical reward, without changing what they predict.
+
+        That is the mean size. In a root mean square, rare large rewards would drown the others.
+        """
+        self.reward_moments += np.count_nonzero(rewards), abs(rewards).sum()
+        count, sizes = self.reward_moments.tolist()
+        typical = sizes / max(count, 1) * sac.UNIT
         if self.unit / UNIT_DRIFT <= typical <= self.unit * UNIT_DRIFT:
             return
         if self.critics[0].count[0] and self.unit:
