@@ -52,11 +52,17 @@ def updated(settings, threads=2):
     return networks, before, batch, scaling, temperature, figures
 
 
-@pytest.mark.parametrize("layer_norm", [False, True])
-def test_the_gradients_are_those_of_the_papers_losses(monkeypatch, layer_norm):
+@pytest.mark.parametrize("layer_norm, pessimism", [(False, 1.0), (True, 0.4)])
+def test_the_gradients_are_those_of_the_papers_losses(monkeypatch, layer_norm, pessimism):
     noise = -0.7
     settings = sac.SACSettings(
-        batch=150, updates=1, hidden=(33, 20), tau=0.25, layer_norm=layer_norm, max_grad_norm=1e9
+        batch=150,
+        updates=1,
+        hidden=(33, 20),
+        tau=0.25,
+        layer_norm=layer_norm,
+        max_grad_norm=1e9,
+        pessimism=pessimism,
     )
     monkeypatch.setattr(soft_updates, "_normals", lambda: np.full(5000, noise, np.float32))
     networks, before, batch, scaling, temperature, figures = updated(settings)
@@ -79,8 +85,8 @@ def test_the_gradients_are_those_of_the_papers_losses(monkeypatch, layer_norm):
 
     def soft_value(flat, slots, which):
         action, log_prob = draw(flat, slots)
-        lower = jnp.minimum(*(q(flats[which], slots, action) for flats in before[1:]))
-        return lower - TEMPERATURE * log_prob
+        both = jnp.stack([q(flats[which], slots, action) for flats in before[1:]])
+        return both.mean(axis=0) - pessimism * both.std(axis=0) - TEMPERATURE * log_prob
 
     target = batch.rewards + batch.discounts * soft_value(before[0][0], batch.next_slots, 1)
 

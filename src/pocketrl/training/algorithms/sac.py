@@ -48,6 +48,7 @@ class SACSettings(Settings):
     actor_every: int = setting(2, 1, 1000)  # updates of the critics
     temperature: float = setting(1.0, 1e-6, 1e3)  # the first, in typical rewards
     target_entropy: float = setting(-1.0, -3, 0.6)  # of each number of an action
+    pessimism: float = setting(0.25, 0, 1)  # 0 takes the mean of the critics, and 1 the lower
     layer_norm: bool = False  # in the critics
     noise: str = setting("auto", among=("auto", "white", "pink"))
 
@@ -135,11 +136,22 @@ def act(xp: Namespace, mean: Array, spread: Array, noise: Array | float) -> tupl
 
 
 @kernel
+def blend(xp: Namespace, values: tuple[Array, Array], pessimism: float) -> Array:
+    """Return the first critic's share in a value. At a pessimism of 1, the lower one has it all."""
+    return xp.where(values[0] < values[1], 0.5 + 0.5 * pessimism, 0.5 - 0.5 * pessimism)
+
+
+@kernel
 def soft_value(
-    xp: Namespace, first: Array, second: Array, log_prob: Array, temperature: float
+    xp: Namespace,
+    values: tuple[Array, Array],
+    log_prob: Array,
+    temperature: float,
+    pessimism: float,
 ) -> Array:
     """Return what a state is worth, given both critics' values of an action drawn in it."""
-    return xp.minimum(first, second) - temperature * log_prob
+    share = blend(xp, values, pessimism)
+    return share * values[0] + (1 - share) * values[1] - temperature * log_prob
 
 
 @kernel
@@ -156,7 +168,7 @@ def actor_grads(
 ) -> tuple[Array, Array]:
     """Return the gradients of minus the `soft_value` by one number's mean and by its spread.
 
-    `by_action` is the gradient of the lower critic's value by that number.
+    `by_action` is the gradient of the critics' blended value by that number.
     """
     by_sample = 2 * temperature * action - by_action * (1 - action * action)
     by_log_std = by_sample * xp.exp(log_std_of(xp, spread)) * noise - temperature

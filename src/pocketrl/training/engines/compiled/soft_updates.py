@@ -43,7 +43,7 @@ ACTOR = 1  # among the networks, where it lies between the critics
 ACT, VALUE, DIFFERENTIATE, DESCEND = range(4)
 FORWARD, BACKWARD, STEP, ENCODE = range(4)  # a network's routines
 KEY, UPDATE, ACTOR_LEARNS = range(3)  # the words of an update
-TEMPERATURE, TAU, TARGET_ENTROPY = range(3)  # among the actor's numbers
+TEMPERATURE, TAU, TARGET_ENTROPY, PESSIMISM = range(8, 12)  # among the actor's numbers
 # The rows of a tile's `columns`. Those from `TAKEN` on are [kind, number of an action].
 SHARE, REWARD, DISCOUNT, LOG_PROB, NEXT_LOG_PROB, VALUES, NEXT_VALUES, TAKEN = *range(6), 7, 9
 DRAWN, NEXT_DRAWN, NOISE, BY_ACTION, KINDS = 1, 2, 3, 4, 6
@@ -94,7 +94,7 @@ class SoftUpdates:
         shards = min(max(count_shards(rows, critics[0].layout.size), 2), tiles)
         self._numbers = aligned_zeros((len(networks), WIDTH))
         self._numbers[:, MAX_NORM] = settings.max_grad_norm
-        self._numbers[ACTOR, TAU] = settings.tau
+        self._numbers[ACTOR, [TAU, PESSIMISM]] = settings.tau, settings.pessimism
         self._numbers[ACTOR, TARGET_ENTROPY] = settings.target_entropy * width
         grads, self._routines = [], []
         for network, numbers in zip(networks, self._numbers, strict=True):
@@ -300,16 +300,22 @@ def _column(work: Work, tile: int, row: int, lane: int) -> Lanes:
 
 
 @kernel
+def _both(work: Work, first: int, apart: int) -> tuple[Lanes, Lanes]:
+    """Return what each critic left in `columns`."""
+    return load(work.columns, first), load(work.columns, first + apart)
+
+
+@kernel
 def _critic_loss(work: Work, critic: int, tile: int, task: int, thread: int) -> None:
     own, gradients = work.critic.workspace, work.critic.plans[0].gradients
     values = _criticise(work, critic, tile, 0, thread)
     for lane in range(0, _count(work, tile), WIDTH):
         next_value = sac.soft_value(
             lanes,
-            _column(work, tile, NEXT_VALUES, lane),
-            _column(work, tile, NEXT_VALUES + 1, lane),
+            _both(work, _row(work, tile, NEXT_VALUES) + lane, TILE),
             _column(work, tile, NEXT_LOG_PROB, lane),
             work.numbers[ACTOR, TEMPERATURE],
+            work.numbers[ACTOR, PESSIMISM],
         )
         value, weight = load(own, values + lane), _column(work, tile, SHARE, lane)
         reward, discount = _column(work, tile, REWARD, lane), _column(work, tile, DISCOUNT, lane)
@@ -325,19 +331,19 @@ def _actor_loss(work: Work, tile: int, task: int) -> None:
     width, temperature = work.batch.actions.shape[1], work.numbers[ACTOR, TEMPERATURE]
     for lane in range(0, _count(work, tile), WIDTH):
         weight = _column(work, tile, SHARE, lane)
-        is_first = _column(work, tile, VALUES, lane) < _column(work, tile, VALUES + 1, lane)
+        values = _both(work, _row(work, tile, VALUES) + lane, TILE)
+        first = sac.blend(lanes, values, work.numbers[ACTOR, PESSIMISM])
         work.sums[task, 2] -= lanes.total(weight * _column(work, tile, LOG_PROB, lane))
         for at in range(lane, width * TILE, TILE):
             mean = 2 * tile * plan.size + plan.output + at
-            spread, by_action = mean + width * TILE, _actions(work, tile, BY_ACTION) + at
+            spread = mean + width * TILE
+            by_action = _both(work, _actions(work, tile, BY_ACTION) + at, width * TILE)
             by_mean, by_spread = sac.actor_grads(
                 lanes,
                 load(own, spread),
                 load(columns, _actions(work, tile, NOISE) + at),
                 load(columns, _actions(work, tile, DRAWN) + at),
-                lanes.where(
-                    is_first, load(columns, by_action), load(columns, by_action + width * TILE)
-                ),
+                first * by_action[0] + (1 - first) * by_action[1],
                 temperature,
             )
             store(own, mean + plan.gradients, weight * by_mean)
