@@ -1,5 +1,7 @@
 """The exported header, as users compile it, and the command that writes it."""
 
+import re
+
 import numpy as np
 import pytest
 from typer.testing import CliRunner
@@ -208,6 +210,7 @@ def test_a_name_that_is_no_prefix_is_refused(name, tmp_path):
     "kind, file, seen, cause",
     [
         ("dense", "p.onnx", np.zeros((99, 5)), r"Only a \.h or a \.bin"),
+        ("dense", "absent/p.h", np.zeros((99, 5)), "no folder"),
         ("dense", "p.h", np.zeros((99, 4)), r"shape \(99, 4\)"),
         ("dense", "p.h", np.zeros((9, 5)), "at least 32"),
         ("dense", "p.h", np.full((99, 5), np.nan), "495 bad numbers"),
@@ -227,6 +230,22 @@ def test_the_command_quantises_in_the_policys_own_world(tmp_path):
     assert float(rows["int8"]) == pytest.approx(float(rows["float"]), rel=0.02)
     assert {"Flash:", "RAM:"} <= rows.keys()
     assert 3 * (tmp_path / "int8.bin").stat().st_size < (tmp_path / "float.bin").stat().st_size
+
+
+def test_the_command_quantises_on_a_log_and_estimates_both_returns(tmp_path):
+    policy = dense_policy((Field("noise"), Field("warmth", low=0, high=30)), ("heat", "rest"))
+    policy.weights[0]["w"][:] = [[0, 0], [-1, 1]]
+    policy.save(tmp_path / "p.npz")
+    rng, lines = np.random.default_rng(0), ["warmth,noise,action,reward,probability"]
+    for warmth, heats in zip(rng.uniform(0, 30, 400), rng.random(400) < 0.5, strict=True):
+        action, reward = "heat" if heats else "rest", int(heats == (warmth < 15))
+        lines.append(f"{warmth},{rng.normal()},{action},{reward},0.5")
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    printed = command(
+        tmp_path / "p.npz", tmp_path / "p.h", "--int8", "--calibrate", tmp_path / "log.csv"
+    )
+    returns = re.search(r"(\S+) in float, and (\S+) in int8", printed).groups()
+    assert list(map(float, returns)) == pytest.approx([1, 1], abs=0.1)  # it is always right
 
 
 def test_a_policy_file_cannot_choose_what_is_imported(tmp_path):

@@ -1,14 +1,17 @@
 """`pocketrl export --int8`: what a policy is calibrated on, and how it plays before and after."""
 
+import statistics
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from pocketrl.base.arrays import Namespace
 from pocketrl.base.errors import PocketError
+from pocketrl.device.logs import open_log
 from pocketrl.envs.batched import BatchedEnv, random_actions
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.watchdog import watching_for_hangs
@@ -17,7 +20,10 @@ from pocketrl.evaluation.episodes import CHECK_SEEDS, play
 from pocketrl.evaluation.scores import Comparison, Score
 from pocketrl.export.c.files import program_of
 from pocketrl.export.c.program import Program, Runner
+from pocketrl.learning.estimates import Estimate, estimate
+from pocketrl.learning.layout import Layout, Translation
 from pocketrl.policy import Policy
+from pocketrl.policy.network import Network, Weights
 from pocketrl.worlds import WORLDS
 
 EPISODES, CALIBRATION_EPISODES = 100, 32
@@ -33,7 +39,7 @@ class Quantized:
     program: Program
     observations: np.ndarray  # on which it was calibrated
     source: str
-    returns: Comparison | None  # of the float and the int8 program, where there is a world
+    returns: str  # of the two, as a table
 
     def agreement(self) -> str:
         """Say how alike the two act on what was calibrated on."""
@@ -48,12 +54,10 @@ class Quantized:
         return f"On them, int8's actions differ from float's by {error:.2%} of their range."
 
 
-def quantized(
-    policy: Policy, source: str | None = None, options: Mapping[str, Any] | None = None
-) -> Quantized:
-    """Calibrate on a world or a log. By default that is the world in which the policy trained."""
+def in_world(policy: Policy, world: str | None, options: Mapping[str, Any]) -> Quantized:
+    """Calibrate and play in a world, by default the one in which the policy trained."""
     plain = program_of(policy)
-    factory = _own_world(policy, options) if source is None else EnvFactory(source, options)
+    factory = _own_world(policy, options) if world is None else EnvFactory(world, options)
     with closing(factory.usage), watching_for_hangs(factory.usage):
         entrant = resolve(policy, factory)
         observations = calibration(entrant, plain)
@@ -64,10 +68,52 @@ def quantized(
         )
         metrics = factory.rules.metrics if factory.rules else ()
         returns = Comparison(factory.name, tuple(scores), metrics)
-    return Quantized(plain, program, observations, factory.name, returns)
+    return Quantized(plain, program, observations, factory.name, str(returns))
 
 
-def _own_world(policy: Policy, options: Mapping[str, Any] | None) -> EnvFactory:
+def on_log(policy: Policy, source: str) -> Quantized:
+    """Calibrate on a log's latest readings, and estimate both returns from it."""
+    log, inputs = open_log(source, policy), policy.interface.inputs
+    view = Translation(log.layout, Layout.of(policy).named_like(log.layout))
+    if view.lacking:
+        raise PocketError(f"The policy reads {', '.join(view.lacking)}, which {source} lacks.")
+    seen = log.records["state"]
+    if log.offers:  # a batch holds sets of one size
+        usual = statistics.mode(map(len, log.offers))
+        seen = np.stack([rows for rows in log.offers if len(rows) == usual])
+    observations = (view.state(seen[-MOST_OBSERVATIONS:]) - (inputs.origin or 0)).astype("f4")
+    programs = program_of(policy), program_of(policy, observations)
+    returns = "A log cannot tell the return of a policy that remembers."
+    if policy.stack == 1 and not policy.memory:
+        before, after = map(_as_policy, programs)
+        returns = _estimated(*estimate(log, [before, after], control=before))
+    return Quantized(*programs, observations, source, returns)
+
+
+@dataclass(frozen=True)
+class _ProgramNetwork(Network):
+    program: Program = field(kw_only=True)
+
+    def __call__(self, xp: Namespace, weights: Weights, raw: np.ndarray) -> np.ndarray:
+        return Runner(self.program)(raw)
+
+
+def _as_policy(program: Program) -> Policy:
+    policy = replace(program.policy)
+    policy.network = _ProgramNetwork(policy.network.inputs, policy.layers, program=program)
+    return policy
+
+
+def _estimated(before: Estimate, after: Estimate) -> str:
+    if doubt := before.doubt or after.doubt:
+        return f"The log cannot tell the return: {doubt}."
+    return (
+        f"Reward for each {after.unit}, estimated from the log: {before.value:.4g} in float, and "
+        f"{after.value:.4g} in int8 (a change of {after.gain_low:+.2g} to {after.gain_high:+.2g})."
+    )
+
+
+def _own_world(policy: Policy, options: Mapping[str, Any]) -> EnvFactory:
     """A file must not choose what is imported or read, so only a registered name is taken."""
     world, own = policy.training.get("world", policy.interface.name), policy.training.get("options")
     is_known = isinstance(world, str) and (world in WORLDS or world in gymnasium.registry)
@@ -77,7 +123,7 @@ def _own_world(policy: Policy, options: Mapping[str, Any] | None) -> EnvFactory:
             f"--int8 needs to see what this policy observes. Pass --calibrate with a log or a "
             f"world{hint}."
         )
-    return EnvFactory(world, {**(own if isinstance(own, dict) else {}), **(options or {})})
+    return EnvFactory(world, {**(own if isinstance(own, dict) else {}), **options})
 
 
 def _acting(entrant: Entrant, start: Callable[[BatchedEnv, np.random.Generator], Act]) -> Entrant:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pocketrl.cli.logs import names_a_log
 from pocketrl.cli.shared import Options, parse_pairs
 
 if TYPE_CHECKING:
@@ -41,9 +42,10 @@ def export(
     from pocketrl.export import FOR_C, require_format
     from pocketrl.export import export as export_policy
 
-    if (calibrate or option) and not int8:
-        raise typer.BadParameter("--calibrate and --option go with --int8.")
-    suffix, loaded = require_format(file, is_int8=int8), _load(policy)
+    options = parse_pairs(option)
+    if (calibrate and not int8) or (options and not int8 and not _is_world(policy)):
+        raise typer.BadParameter("--calibrate goes with --int8, and --option with a world.")
+    suffix, loaded = require_format(file, is_int8=int8), _load(policy, options)
     if suffix not in FOR_C:
         checked = export_policy(loaded, file)
         typer.echo(f"Wrote {file}")
@@ -55,32 +57,38 @@ def export(
 
     if suffix == ".h":
         prefix_of(file.stem)  # refuses a wrong name before anything is played
-    program = _quantize(loaded, calibrate, option) if int8 else program_of(loaded)
+    program = _quantize(loaded, calibrate, options) if int8 else program_of(loaded)
     write_program(program, file)
     typer.echo(f"Wrote {file}\n{Footprint.of(program)}")
 
 
-def _load(name: str) -> "Policy":
+def _is_world(name: str) -> bool:
+    return not (Path(name).suffix or Path(name).exists() or Path(name).parent.name)
+
+
+def _load(name: str, options: dict[str, object]) -> "Policy":
     from pocketrl.policy import Policy
 
-    if not (Path(name).suffix or Path(name).exists() or Path(name).parent.name):
+    if _is_world(name):
         from pocketrl.envs.factory import EnvFactory
         from pocketrl.evaluation.entrants import load_policy
 
-        return load_policy("pretrained", EnvFactory(name))
+        return load_policy("pretrained", EnvFactory(name, options))
     return Policy.load(name)
 
 
-def _quantize(policy: "Policy", source: str | None, options: list[str] | None) -> "Program":
-    from pocketrl.api.quantizing import quantized
+def _quantize(policy: "Policy", source: str | None, options: dict[str, object]) -> "Program":
+    from pocketrl.api.quantizing import in_world, on_log
     from pocketrl.export.c.flat import flatten
 
-    result = quantized(policy, source, parse_pairs(options))
+    if source and names_a_log(source):
+        result = on_log(policy, source)
+    else:
+        result = in_world(policy, source, options)
     before, after = (len(flatten(each).data) for each in (result.plain, result.program))
     typer.echo(f"Calibrated on {len(result.observations):,} observations of {result.source}.")
     typer.echo(result.agreement())
-    if result.returns:
-        typer.echo(result.returns)
+    typer.echo(result.returns)
     typer.echo(
         f"The policy takes {after:,} bytes, {after / before:.1%} of its {before:,} in float."
     )

@@ -57,4 +57,6 @@ def require_format(path: Path, *, is_int8: bool) -> str:
         )
     if is_int8 and suffix not in FOR_C:
         raise PocketError(f"Only a .h or a .bin file can be quantised to int8, unlike {path}.")
+    if not path.parent.is_dir():
+        raise PocketError(f"Cannot write {path}: there is no folder {path.parent}.")
     return suffix
