@@ -34,6 +34,7 @@ if __name__ == "__main__":
     reader = harness.parser(__doc__)
     reader.add_argument("--seeds", type=int, default=5)
     reader.add_argument("--days", type=int, nargs="+", default=[10, 30])
+    reader.add_argument("--policy", help="start the fleet from this file, and not from nothing")
     given = reader.parse_args()
     table = harness.Table("Seed", "Days", "Worst phone", "Best", "Decisions, each once", "Faults")
     with tempfile.TemporaryDirectory() as scratch, in_thread(Path(scratch, "cloud.db")) as running:
@@ -41,7 +42,7 @@ if __name__ == "__main__":
         library = build_library(folder)
         build_phone(folder)
         for seed in range(given.seeds):
-            fleet = Phones(running, folder, 10, seed)
+            fleet = Phones(running, folder, 10, seed, policy=given.policy)
             for until in given.days:
                 live(running, fleet, until)
                 scores = np.round(fleet.scores(library, 2000), 2)

@@ -1,10 +1,9 @@
 """The example's C program as the phones of a fleet, behind a relay that loses and repeats."""
 
 import random
-import runpy
 import threading
 from collections import Counter
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.request import Request, urlopen
 
@@ -17,24 +16,17 @@ from pocketrl.cloud.models import Batch
 from pocketrl.cloud.tables import batches, fleets
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.entrants import resolve
-from pocketrl.export import export
 from pocketrl.export.c.flat import POLICY_MAGIC, SEAL, Flat
 from pocketrl.export.c.lowering import lower
 from pocketrl.policy import Policy
-from tests.export.toolchains import EXAMPLES, STRICT, Compiled, run
+from tests.export.toolchains import EXAMPLES, STRICT, Compiled, run, write_notifier
 
 SLOTS, FIRST_MIDNIGHT = 48, 1767225600
 FATES = {"delivered": 4, "lost": 1, "reply lost": 1, "repeated": 1, "reply cut short": 1}
 
 
-def write_header(folder):
-    with chdir(folder):
-        runpy.run_path(EXAMPLES / "c_fleet/untrained.py")
-    export(folder / "untrained.npz", folder / "notifier.h")
-
-
 def build_phone(folder):
-    write_header(folder)
+    write_notifier(folder)
     source = EXAMPLES / "c_fleet/phone.c"
     run("gcc", "-std=c99", "-O1", *STRICT, f"-I{folder}", source, "-o", folder / "phone")
 
@@ -76,9 +68,9 @@ def relay(url, choose):
 class Phones:
     """Each is started anew for every few days, from its file, or from an older copy of that."""
 
-    def __init__(self, server, folder, count, seed=0):
+    def __init__(self, server, folder, count, seed=0, **options):
         self.server, self.folder, self.rng = server, folder, random.Random(seed)
-        self.fleet, self.day, self.faults = server.fleet(), 0, Counter()
+        self.fleet, self.day, self.faults = server.fleet(**options), 0, Counter()
         self.tokens = [server.cloud(self.fleet).token for _ in range(count)]
         self.files = [folder / f"{self.fleet}-{k}.buffer" for k in range(count)]
 

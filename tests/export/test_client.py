@@ -17,19 +17,23 @@ from pocketrl.export.c.flat import SEAL, flatten, sealed
 from pocketrl.export.c.lowering import lower
 from pocketrl.policy import Actions, Field, Inputs, Interface, Policy
 from pocketrl.policy.layers import Dense
-from tests.export.toolchains import EXAMPLES, address, needs, run
+from tests.export.toolchains import EXAMPLES, ROOT, address, needs, run, write_notifier
 
 pytest.importorskip("fastapi", reason="needs the cloud extra")
 
+import sqlalchemy as sql
+
+from pocketrl.cloud import releases
+from pocketrl.cloud.tables import fleets
 from pocketrl.cloud.thin import exchange
 from tests.cloud.direct import direct
 from tests.cloud.servers import eventually, in_thread
-from tests.export.phones import Phones, build_phone, stored_steps, write_header
+from tests.export.phones import Phones, build_phone, stored_steps
 
 OK, BAD_READING, NO_ACTION, DAMAGED, NEWER, MISFIT, NO_ROOM, UNALIGNED, UNKNOWN_ID = range(9)
 NOW = 1_800_000_000
 STEP, SIDE = Field("step", low=0, high=10_000), Field("side", categories=3)
-LEDGER_BYTES = 80
+LEDGER_BYTES, UPLOAD_BYTES = 120, 92
 
 
 def linear(biases, fields=(STEP, SIDE), names=("a", "b", "c"), **training):
@@ -38,6 +42,14 @@ def linear(biases, fields=(STEP, SIDE), names=("a", "b", "c"), **training):
     weights = [{"w": w, "b": np.array(biases, "f4")}]
     training = {"algo": "dqn", "settings": {"gamma": 0.0}, **training}
     return Policy(interface, (Dense(len(names)),), weights, "values", training=training)
+
+
+def heater():
+    actions = Actions("continuous", ("heat",), shape=(1,), low=(16,), high=(24,))
+    weights = [{"w": np.zeros((4, 1), "f4"), "b": np.full(1, 0.98, "f4")}]  # near the range's end
+    return Policy(
+        Interface(Inputs((STEP, SIDE)), actions), (Dense(1),), weights, log_std=np.zeros(1)
+    )
 
 
 class Device:
@@ -88,7 +100,7 @@ class Device:
 
     def upload(self, records=4000):
         description = thin.write_description(self.policy)
-        out = np.zeros(48 + len(description) + records * self.record_bytes, "u1")
+        out = np.zeros(UPLOAD_BYTES + len(description) + records * self.record_bytes, "u1")
         size = self.call("upload", description, len(description), self.now, address(out), len(out))
         return out[:size].tobytes()
 
@@ -160,10 +172,8 @@ def test_the_logged_probability_is_the_true_one(library, server):
 
 
 def test_a_ranges_logged_density_is_the_true_one(library, server):
-    actions = Actions("continuous", ("heat",), shape=(1,), low=(16,), high=(24,))
-    weights = [{"w": np.zeros((4, 1), "f4"), "b": np.full(1, 0.98, "f4")}]  # near the range's end
-    interface = Interface(Inputs((STEP, SIDE)), actions)
-    device = Device(library, server, Policy(interface, (Dense(1),), weights, log_std=np.zeros(1)))
+    device = Device(library, server, heater())
+    interface = device.policy.interface
     device.set(epsilon=0.5)
     for _ in range(3000):
         device.decide(0)
@@ -174,6 +184,17 @@ def test_a_ranges_logged_density_is_the_true_one(library, server):
     for low, high in ((16, 20), (20, 23.2), (23.2, 24)):
         found = (weight * ((chosen >= low) & (chosen <= high))).mean()
         assert found == pytest.approx(high - low, rel=0.1)
+
+
+def test_a_fleet_teaches_a_client_a_range(library, server):
+    device = Device(library, server, heater())
+    for _ in range(3):
+        for _ in range(100):
+            device.decide(lambda heat: -((heat - 19) ** 2), readings=[0, 0])
+        assert device.sync() == OK
+        server.settle()
+    assert device.sync() == OK
+    assert device.best(readings=[0, 0]) == pytest.approx(19, abs=0.7)
 
 
 def test_rewards_join_late_and_once_and_the_default_stands_in_for_the_rest(device):
@@ -263,7 +284,7 @@ def test_the_fleets_policy_is_taken_once_and_kept_through_a_restart(library, ser
     first = device.send(device.upload())
     assert device.take(first) == OK and device.best() == 2
     second = device.send(device.upload())
-    assert len(second) < 50 < len(first)
+    assert len(second) < 128 < len(first)
     assert device.take(first) == MISFIT and device.take(second) == OK
     device.start()
     assert device.best() == 2
@@ -299,6 +320,55 @@ def test_a_trained_policy_is_not_given_up_for_a_fleet_that_has_seen_less(library
     server.settle()
     fresh.token = trained.token  # as another phone that the forgotten one had taught
     assert fresh.sync() == OK and fresh.best() == 1
+
+
+def reported(server, fleet):
+    with server.database.reading() as connection:
+        id = connection.scalar(sql.select(fleets.c.id).filter_by(name=fleet))
+        return [(turn.reward, turn.episodic) for turn in releases.read_turns(connection, id)]
+
+
+def test_a_turn_is_whole_episodes_however_the_uploads_cut_them(device):
+    for reward in (1, 3, 5, 7, 9):  # three episodes fill a turn's 500 steps
+        for step in range(200):
+            device.decide(reward)
+            if step % 70 == 0:
+                device.send(device.upload())  # whose reply is lost
+                device.sync(records=50)
+        device.end()
+    device.send(device.upload())
+    device.sync()
+    assert reported(device.server, device.fleet) == [(600, True)]
+
+
+@pytest.mark.parametrize("reward, kept", [(1, 2), (-1, 1)])
+def test_c_clients_alone_promote_or_withdraw_a_release(library, server, tmp_path, reward, kept):
+    def outcome():
+        with server.database.reading() as connection:
+            id = connection.scalar(sql.select(fleets.c.id).filter_by(name=fleet))
+            return releases.latest_comparison(connection, id).outcome
+
+    def live_a_day(device):
+        for _ in range(10):
+            device.decide(lambda action: 5 + reward * (action == 2) + rng.normal(0, 0.3))
+        device.now += 86_400
+        device.end()
+        assert device.sync() == OK
+
+    fleet, rng = from_file(server, linear([0, 1, 0]), tmp_path), np.random.default_rng(0)
+    server.fleets.hold(fleet)
+    devices = [Device(library, server, linear([0, 1, 0]), fleet) for _ in range(3)]
+    for device in devices * 2:
+        device.set(epsilon=0)  # so that the logs cannot tell
+        live_a_day(device)
+    linear([0, 0, 1]).save(tmp_path / "next.npz")
+    server.fleets.release(fleet, tmp_path / "next.npz")
+    for _ in range(12):
+        server.settle()
+        for device in devices:
+            live_a_day(device)
+    assert outcome() == ("promoted" if kept == 2 else "withdrawn")
+    assert [device.best() for device in devices] == [kept] * 3
 
 
 def test_a_new_build_joins_by_name(library, server, tmp_path):
@@ -375,7 +445,7 @@ def test_the_c_example_gets_better_in_a_real_fleet_through_faults(library, real_
 
 @needs("gcc", "javac", "java")
 def test_the_jvm_example_decides_restarts_and_uploads(real_server, tmp_path):
-    write_header(tmp_path)
+    write_notifier(tmp_path)
     include, source = Path(shutil.which("javac")).resolve().parents[1] / "include", EXAMPLES / "jvm"
     paths = [f"-I{each}" for each in (tmp_path, include, *include.glob("*/"))]
     flags = "-std=c99", "-Wall", "-Werror", "-shared", "-fPIC", *paths
@@ -388,3 +458,11 @@ def test_the_jvm_example_decides_restarts_and_uploads(real_server, tmp_path):
     assert "WARNING" not in printed
     (steps,) = stored_steps(real_server, fleet)
     assert steps["state"][:, 1].tolist() == [slot // 2 for slot in range(47)]
+
+
+def test_the_first_stored_buffer_still_opens_and_uploads(library, server):
+    device = Device(library, server, linear([0, 1, 0]), records=5, policy_room=0)
+    device.buffer[:] = np.fromfile(ROOT / "tests/stored/flat/client.buffer", "u1")
+    device.start()
+    device.sync()
+    assert device.stored()["reward"].tolist() == [0.5, -2] and device.stored()["ended"][-1]

@@ -2,13 +2,16 @@
 
 import ctypes
 import re
+import runpy
 import shutil
 import subprocess
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from pocketrl.export import export
 from pocketrl.export.c.files import write_program
 from pocketrl.export.c.flat import Shape, flatten
 from pocketrl.export.c.header import Footprint
@@ -43,6 +46,12 @@ def run(*command, **options):
 def figures(printed):
     """Read lines that each hold a label and a number."""
     return {label: float(x) for label, x in re.findall(r"^(.+?):? (-?[\d.]+)$", printed, re.M)}
+
+
+def write_notifier(folder):
+    with chdir(folder):
+        runpy.run_path(EXAMPLES / "c_fleet/untrained.py")
+    export(folder / "untrained.npz", folder / "notifier.h")
 
 
 def build_for_m4(folder, *arguments):

@@ -352,14 +352,22 @@ class Service:
             raise Rejected(404, "This fleet was not made from a policy file.")
         return data
 
-    def sync(self, caller: Caller, report: schemas.Report) -> Message:
-        """Take a device's turns, and tell it what to run."""
-        if report.turns:
-            self._store_turns(caller, report.turns)
+    def offer(
+        self, caller: Caller, reported: list[schemas.Turn]
+    ) -> tuple[Snapshot, Snapshot | None, bool]:
+        """Take a device's turns. Return the promoted version, any candidate, and whether it is to
+        run the two by turns."""
+        if reported:
+            self._store_turns(caller, reported)
         promoted = self.promoted(caller)
         if promoted is None:
             raise Rejected(503, "This fleet has no model just now. Has anybody joined it?")
         running, candidate = self._candidate(caller)
+        return promoted, candidate, bool(candidate and running and running.by_turns)
+
+    def sync(self, caller: Caller, report: schemas.Report) -> Message:
+        """Take a device's turns, and tell it what to run."""
+        promoted, candidate, alternate = self.offer(caller, report.turns)
         offered = [promoted] if promoted.experience or promoted.recipe.origin else []
         offered += [candidate] if candidate else []
         base = self._latest(caller) if caller.mode == FEDERATED else None
@@ -367,7 +375,7 @@ class Service:
         return {
             "epoch": caller.epoch,
             "versions": [{**each.facts, "number": each.number or 1} for each in offered],
-            "alternate": bool(candidate and running and running.by_turns),
+            "alternate": alternate,
             "at_once": caller.promoted is None,
             "reward_limit": caller.reward_limit or releases.FIRST_REWARD_LIMIT,
             "base": base

@@ -1,5 +1,6 @@
 """The server's side of the C client: one request takes its records, and gives it a policy."""
 
+import struct
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,6 +10,8 @@ import numpy as np
 from pocketrl.cloud import schemas
 from pocketrl.cloud.service import Caller, Rejected, Service
 from pocketrl.cloud.snapshots import Snapshot
+from pocketrl.cloud.thin_turns import Tally
+from pocketrl.device.link.turns import is_candidates_turn
 from pocketrl.export.c import thin
 from pocketrl.export.c.flat import SEAL, Flat, flatten
 from pocketrl.export.c.lowering import lower
@@ -23,7 +26,6 @@ from pocketrl.protocol.recipes import MAX_TABLE, describe, layout_of, require_at
 
 OPENING = 500  # steps of a fleet that began with nothing, after which half its choices are random
 DATED = 10**9  # seconds since 1970. A clock that shows less only counts from some start
-LAST = thin.ENDED | thin.CUT  # a record with either is an episode's last observation
 
 
 class Build(NamedTuple):
@@ -39,20 +41,44 @@ def exchange(service: Service, caller: Caller, body: bytes) -> bytes:
         raise Rejected(409, "A C client uploads its readings, so it needs a shared fleet.")
     upload = thin.Upload.read(body)
     build = _build(upload.description)
-    name = service.join(caller, build.description, reports=False)["build"]
-    stored = _store(service, caller, upload, build, name)
-    if (snapshot := service.promoted(caller)) is None:
-        raise Rejected(503, "This fleet has no model just now.")
+    records, closed = _records(upload, build.layout.interface)
+    turns, count, note = _turns(upload, closed, at_once=caller.promoted is None)
+    name = service.join(caller, build.description, reports=bool(turns))["build"]
+    highest = _store(service, caller, upload, records, name)
+    snapshot, candidate, alternate = service.offer(caller, turns)
+    if candidate and (not alternate or is_candidates_turn(upload.stream, candidate.number, count)):
+        snapshot = candidate
     began_trained = bool(snapshot.recipe.origin or build.given.steps)
     epsilon = FLOOR if began_trained else max(FLOOR, OPENING / (OPENING + snapshot.experience))
+    reply = thin.Reply(int(closed["id"].max(initial=0)), highest, note, epsilon)
     # A fleet that began with nothing must first have seen more than the device's own policy has.
-    if not snapshot.recipe.origin and snapshot.experience <= build.given.steps:
-        return upload.reply(stored, epsilon)
-    flat, release = _flat(snapshot, upload.description), snapshot.number or 1
-    if len(flat.data) > upload.policy_room or flat.work >= upload.work_room:
-        return upload.reply(stored, epsilon, thin.NO_ROOM)
-    is_known = SEAL.unpack_from(flat.data)[-1] == upload.policy
-    return upload.reply(stored, epsilon, thin.OK, release, b"" if is_known else flat.data)
+    if snapshot.recipe.origin or snapshot.experience > build.given.steps:
+        flat = _flat(snapshot, upload.description)
+        if len(flat.data) > upload.policy_room or flat.work >= upload.work_room:
+            return reply._replace(status=thin.NO_ROOM).to(upload)
+        is_known = SEAL.unpack_from(flat.data)[-1] == upload.policy
+        reply = reply._replace(release=snapshot.number or 1, policy=b"" if is_known else flat.data)
+    return reply.to(upload)
+
+
+def _records(upload: thin.Upload, interface: Interface) -> tuple[np.ndarray, np.ndarray]:
+    """Return all of an upload's records, and those that no later one can add to."""
+    records = thin.read_records(upload.records, interface)
+    ids = records["id"]
+    if (ids[1:] <= ids[:-1]).any() or ((ids < 1) | (ids >= thin.MAX_ID)).any():
+        raise PocketError(f"The records' ids must rise, from 1 to below {thin.MAX_ID:,}.")
+    return records, records if (records["flags"][-1:] & thin.LAST).all() else records[:-1]
+
+
+def _turns(
+    upload: thin.Upload, closed: np.ndarray, *, at_once: bool
+) -> tuple[list[schemas.Turn], int, bytes]:
+    """Return the turns that have ended, how many the device has had in all, and its next note."""
+    try:
+        tally = Tally.of(upload)
+        return tally.add(closed, at_once=at_once), tally.count, tally.note
+    except (ValueError, struct.error):
+        raise PocketError("The upload's note or one of its records is out of range.") from None
 
 
 @lru_cache(maxsize=64)
@@ -80,25 +106,22 @@ def _flat(snapshot: Snapshot, description: bytes) -> Flat:
     return flatten(lower(replace(policy, interface=interface, frameskip=build.given.frameskip)))
 
 
-def _store(service: Service, caller: Caller, upload: thin.Upload, build: Build, name: str) -> int:
-    """Store the steps that are new, and return the id up to which the device may forget."""
-    interface = build.layout.interface
-    records = thin.read_records(upload.records, interface)
-    ids, is_last = records["id"], records["flags"] & LAST > 0
-    if (ids[1:] <= ids[:-1]).any() or ((ids < 1) | (ids >= thin.MAX_ID)).any():
-        raise PocketError(f"The records' ids must rise, from 1 to below {thin.MAX_ID:,}.")
-    closed = ids if is_last[-1:].all() else ids[:-1]
+def _store(
+    service: Service, caller: Caller, upload: thin.Upload, records: np.ndarray, build: str
+) -> int:
+    """Store the steps that are new, and return the highest id that the device has ever sent."""
+    interface = _build(upload.description).layout.interface
+    ids, is_last = records["id"], records["flags"] & thin.LAST > 0
     # An earlier build of the app may have recorded a category that this one has dropped.
     is_known = _has_known_categories(records["readings"], interface)
     (places,) = np.nonzero((~is_last & is_known)[:-1])
-    stored = int(closed.max(initial=0))
     if not len(places):
-        return stored
+        return 0
     steps = _steps(records[places], records[places + 1], ~is_known[places + 1], upload, interface)
     parcel = schemas.Parcel(
         stream=f"c-{upload.stream:08x}", number=int(ids[places[-1]]), backlog=upload.backlog
     )
-    return max(stored, service.store_numbered(caller, parcel, ids[places], steps, name))
+    return service.store_numbered(caller, parcel, ids[places], steps, build)
 
 
 def _has_known_categories(readings: np.ndarray, interface: Interface) -> np.ndarray:

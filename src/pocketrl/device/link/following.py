@@ -14,7 +14,7 @@ from pocketrl.device.link import evidence
 from pocketrl.device.link.corrections import Corrected, corrections
 from pocketrl.device.link.evidence import FEWEST_TURNS, Doubts
 from pocketrl.device.link.release import Release, Version
-from pocketrl.device.link.turns import OWN, Turns
+from pocketrl.device.link.turns import OWN, Turns, is_candidates_turn
 from pocketrl.learning import Transitions
 from pocketrl.learning.catalog import runs_as_shipped
 from pocketrl.policy import PocketError, Policy
@@ -165,7 +165,9 @@ class Following:
         if len(versions) == 2:
             candidate = versions[1]
             had = sum(turn["version"] == candidate.number for turn in self.turns.done)
-            is_due = not self.release.facts["alternate"] or self._is_candidates_turn(candidate)
+            is_due = not self.release.facts["alternate"] or is_candidates_turn(
+                self.own.seed, candidate.number, self.turns.count
+            )
             # A candidate that does not keep its promises may still be the better one.
             is_refused = self._doubts.get(candidate.number, Doubts()).beaten or (
                 had >= FEWEST_TURNS and self._better_turns(candidate)
@@ -182,12 +184,6 @@ class Following:
     def _is_try(self, turn: int) -> bool:
         first = FIRST_TRY if self._has_names else FIRST_BLIND_TRY
         return turn >= first and turn.bit_count() == 1
-
-    def _is_candidates_turn(self, candidate: Version) -> bool:
-        """Of each two turns the candidate gets one, which a coin picks."""
-        pair, second = divmod(self.turns.count, 2)
-        coin = np.random.default_rng([self.own.seed, candidate.number, pair]).integers(2)
-        return bool(coin == second)
 
     def _yields(self, version: Version) -> bool:
         return self._is_ahead(version) or (self._is_ready() and self._prefers_own(version))

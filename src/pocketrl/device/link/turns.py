@@ -6,6 +6,8 @@ A turn is a run of decisions, so it is summed only once none of them still waits
 import secrets
 from typing import Any
 
+import numpy as np
+
 from pocketrl.device.store import Store
 from pocketrl.protocol.messages import MAX_TURNS, Message
 
@@ -16,6 +18,12 @@ LONGEST_EPISODE = 14 * DAY  # after which the device counts as having none, unti
 
 SUMS = """SELECT count(*), count(deadline), total(source = 'rule'), total(given) + total(earned)
     FROM decisions WHERE id BETWEEN ? AND ?"""
+
+
+def is_candidates_turn(seed: int, candidate: int, count: int) -> bool:
+    """Of each two turns the candidate gets one, which a coin picks. `count` have ended so far."""
+    pair, second = divmod(count, 2)
+    return bool(np.random.default_rng([seed, candidate, pair]).integers(2) == second)
 
 
 class Turns:

@@ -14,6 +14,11 @@
 #define POCKETRL_MOST_NUMBER 1e12f /* the size of a reward or a reading */
 #define POCKETRL_SPREAD 0.1f /* of the noise on a range, as a share of it */
 
+/* The server's own summary of the records that it has stored. The client only hands it back. */
+typedef struct POCKETRL_ALIAS {
+    pocketrl_u32 words[10];
+} pocketrl_note;
+
 typedef pocketrl_u64 pocketrl_id; /* below 2^53, so that a double holds it */
 
 enum {
@@ -42,6 +47,7 @@ typedef struct POCKETRL_ALIAS {
     pocketrl_u32 built_in, has_policy; /* the first is the checksum of the app's own */
     pocketrl_u32 release; /* the fleet's number for the policy that acts, or 0 */
     float epsilon;
+    pocketrl_note note;
 } pocketrl_ledger;
 
 /* The description follows it, and then the records. The last only shows what came next. */
@@ -49,16 +55,19 @@ typedef struct POCKETRL_ALIAS {
     pocketrl_seal seal;
     pocketrl_u32 stream, upload;
     pocketrl_u32 policy, policy_room, work_room; /* the first is its checksum */
-    pocketrl_u32 backlog, reward_wait, description_bytes;
+    pocketrl_u32 backlog, dropped, reward_wait, description_bytes;
+    pocketrl_note note;
 } pocketrl_upload_head;
 
 /* A policy follows it, unless the device has that one, or `status` says why it cannot. Release 0 is
  * the built-in policy. */
 typedef struct POCKETRL_ALIAS {
     pocketrl_seal seal;
-    pocketrl_u32 stream, upload, stored_id[2];
+    pocketrl_u32 stream, upload;
+    pocketrl_u32 stored_id[2], highest_id[2]; /* of this upload, and of any */
     pocketrl_u32 status, release;
     float epsilon;
+    pocketrl_note note;
 } pocketrl_reply_head;
 
 typedef struct {
@@ -373,6 +382,7 @@ static inline size_t pocketrl_upload(const pocketrl_client *client, const void *
     head->policy = client->policy->seal.checksum;
     head->policy_room = ledger->policy_room, head->work_room = client->room;
     head->backlog = ledger->count - sent, head->reward_wait = client->reward_wait;
+    head->dropped = ledger->dropped, head->note = ledger->note;
     head->description_bytes = (pocketrl_u32)description_bytes;
     memcpy(head + 1, description, description_bytes);
     pocketrl_put_seal(&head->seal, POCKETRL_UPLOAD_MAGIC, size);
@@ -387,11 +397,12 @@ static inline int pocketrl_reply(pocketrl_client *client, const void *bytes, siz
     const pocketrl_reply_head *reply = (const pocketrl_reply_head *)bytes;
     pocketrl_ledger *ledger = client->ledger;
     int status = pocketrl_check_seal(bytes, size, POCKETRL_REPLY_MAGIC, sizeof *reply);
-    pocketrl_id stored;
+    pocketrl_id stored, highest;
     if (status) return status;
     if (reply->stream != ledger->stream || reply->upload != ledger->uploads) return POCKETRL_MISFIT;
-    stored = pocketrl_get_id(reply->stored_id), size = reply->seal.size - sizeof *reply;
-    if (stored >> 52 || !pocketrl_is_finite(reply->epsilon) || reply->status > POCKETRL_NO_ROOM ||
+    stored = pocketrl_get_id(reply->stored_id), highest = pocketrl_get_id(reply->highest_id);
+    size = reply->seal.size - sizeof *reply;
+    if (highest >> 52 || !pocketrl_is_finite(reply->epsilon) || reply->status > POCKETRL_NO_ROOM ||
         (size && !reply->release))
         return POCKETRL_DAMAGED;
     status = (int)reply->status;
@@ -400,7 +411,8 @@ static inline int pocketrl_reply(pocketrl_client *client, const void *bytes, siz
     if (status == POCKETRL_DAMAGED) return status;
     while (ledger->count && pocketrl_get_id(pocketrl_record_at(client, 0)->id) <= stored)
         pocketrl_drop_oldest(ledger);
-    if (stored > pocketrl_get_id(ledger->last_id)) pocketrl_put_id(ledger->last_id, stored);
+    /* A device with no clock that has lost its buffer would otherwise use old ids again. */
+    if (highest > pocketrl_get_id(ledger->last_id)) pocketrl_put_id(ledger->last_id, highest);
     if (!status) {
         memcpy(ledger + 1, reply + 1, size);
         ledger->release = reply->release;
@@ -408,7 +420,7 @@ static inline int pocketrl_reply(pocketrl_client *client, const void *bytes, siz
         client->policy =
             ledger->has_policy ? (const pocketrl_head *)(ledger + 1) : client->built_in;
     }
-    ledger->epsilon = reply->epsilon;
+    ledger->epsilon = reply->epsilon, ledger->note = reply->note;
     pocketrl_commit(ledger);
     return status;
 }

@@ -13,9 +13,10 @@ from pocketrl.export.c.flat import FORMAT_VERSION, SEAL, Shape, sealed
 from pocketrl.policy import Interface, Policy
 
 UPLOAD_MAGIC, REPLY_MAGIC = b"PKUP", b"PKRE"
-UPLOAD, REPLY = struct.Struct("<8I"), struct.Struct("<2IQ2If")
+UPLOAD, REPLY = struct.Struct("<9I40s"), struct.Struct("<2I2Q2If40s")
 REWARDED, DEFAULTED, ENDED, CUT, GAP = (1 << k for k in range(5))
-OK, MISFIT, NO_ROOM = 0, 5, 6  # of the runtime's statuses
+LAST = ENDED | CUT  # a record with either is no decision, but an episode's last observation
+OK, NO_ROOM = 0, 6  # of the runtime's statuses
 MAX_DESCRIPTION, MAX_READINGS, MAX_ID = 2**20, 1024, 2**52
 LARGEST_BOUND = 1e12
 
@@ -76,7 +77,9 @@ class Upload:
     policy_room: int
     work_room: int
     backlog: int
+    dropped: int
     reward_wait: int
+    note: bytes  # of the last reply that it took, or zeros
     description: bytes
     records: bytes
 
@@ -88,20 +91,25 @@ class Upload:
         refuse_newer("This upload", version, FORMAT_VERSION)
         if size != len(body) or checksum != zlib.crc32(body[SEAL.size :]):
             raise PocketError("The upload is damaged: its size or its checksum is wrong.")
-        *numbers, length = UPLOAD.unpack_from(body, SEAL.size)
+        *numbers, length, note = UPLOAD.unpack_from(body, SEAL.size)
         rest = body[SEAL.size + UPLOAD.size :]
-        return cls(*numbers, rest[:length], rest[length:])  # type: ignore[call-arg]
+        return cls(*numbers, note, rest[:length], rest[length:])  # type: ignore[call-arg]
 
-    def reply(
-        self,
-        stored_id: int,
-        epsilon: float,
-        status: int = OK,
-        release: int = 0,
-        policy: bytes = b"",
-    ) -> bytes:
-        head = REPLY.pack(self.stream, self.number, stored_id, status, release, epsilon)
-        return sealed(REPLY_MAGIC, head + policy)
+
+class Reply(NamedTuple):
+    """With no policy, release 0 means the built-in one, and any other the one that it has."""
+
+    stored_id: int  # up to which the device may forget this upload's records
+    highest_id: int  # that it has ever sent
+    note: bytes
+    epsilon: float
+    status: int = OK
+    release: int = 0
+    policy: bytes = b""
+
+    def to(self, upload: Upload) -> bytes:
+        facts = self.stored_id, self.highest_id, self.status, self.release, self.epsilon, self.note
+        return sealed(REPLY_MAGIC, REPLY.pack(upload.stream, upload.number, *facts) + self.policy)
 
 
 @malformed("The upload's description is malformed")
