@@ -38,11 +38,12 @@ void board_print(const char *label, long number)
 
 void board_start(void)
 {
+    int (*volatile run)(void) = main; /* inlined, it could touch a float before the next line */
     *(volatile unsigned *)0xE000ED88 |= 0xFu << 20; /* switches the floating-point unit on */
     __asm__ volatile("dsb\n isb");
     memcpy(data_start, data_in_flash, (size_t)(data_end - data_start));
     memset(data_end, 0, (size_t)(bss_end - data_end));
-    stop(main());
+    stop(run());
 }
 
 __attribute__((section(".vectors"), used)) static const struct {

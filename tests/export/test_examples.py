@@ -1,5 +1,6 @@
 """The examples that need no server, built as their first lines say."""
 
+import re
 import shutil
 import threading
 from functools import partial
@@ -16,12 +17,14 @@ from tests.export.toolchains import (
     ARM_TOOLS,
     BOARD,
     EXAMPLES,
+    ROOT,
     STRICT,
     build_for_m4,
     figures,
     needs,
     run,
     run_on_m4,
+    write_notifier,
 )
 
 
@@ -61,3 +64,14 @@ def test_the_page_swings_up_the_pendulum(web, tmp_path):
         page = rendered(url, tmp_path, "--virtual-time-budget=15000")
         server.shutdown()
     assert '"status">Balancing, with a torque' in page
+
+
+@needs("clang")
+def test_the_swift_pages_bridge_compiles_and_has_every_name_that_the_page_uses(tmp_path):
+    page = (ROOT / "docs/swift.md").read_text("utf-8")
+    bridge, swift = (re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("c", "swift"))
+    write_notifier(tmp_path)
+    (tmp_path / "bridge.h").write_text(bridge)
+    run("clang", "-fsyntax-only", "-Wall", "-Werror", "-Wno-unused-function", tmp_path / "bridge.h")
+    known = set(re.findall(r"\w+", bridge + (tmp_path / "notifier.h").read_text()))
+    assert set(re.findall(r"\b(?:notifier|NOTIFIER|pocketrl)_\w+", swift)) <= known
