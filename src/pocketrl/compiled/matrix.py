@@ -19,7 +19,7 @@ _WORD = ir.IntType(64)
 # The sums that a tile of the product keeps in registers, as (rows, vectors of columns), widest
 # first. Sixteen lanes take one of AVX-512's 32 registers, two of AVX2's 16, or four of Arm's 32.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-TILES = ((4, 4), (8, 2), (8, 1)) if "+avx512f" in _FEATURES else ((6, 1),)
+TILES = ((4, 4), (8, 3), (8, 2), (8, 1)) if "+avx512f" in _FEATURES else ((6, 1),)
 
 
 @intrinsic(prefer_literal=True)

@@ -10,12 +10,14 @@ from pocketrl.compiled import lanes
 from pocketrl.compiled.memory import copy_bytes
 from pocketrl.compiled.random import uniform_at
 from pocketrl.compiled.routine import Routine
+from pocketrl.compiled.team import team
 from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.copies_view import row_at
 from pocketrl.envs.rollout import CUT, FILLER, RUNNING, Rollout
 from pocketrl.learning.losses import Batch
 
 BLOCK = 64  # priorities are summed in blocks, so a draw reads one short list and one block
+ROWS_AT_ONCE = 256  # that a thread fills
 NOWHERE = -1
 TOP_PRIORITY, WRITTEN, RESTARTED, GAMMA, UNIT = range(5)
 
@@ -70,6 +72,7 @@ class Replay:
         n_step: int = 1,
         gamma: float = 1.0,
         store: FrameStore | None = None,
+        threads: int = 1,
     ) -> None:
         self._length = length = max(capacity // env.count, 2 * (env.stack + n_step + 2))
         size = -(-env.count * length // BLOCK) * BLOCK
@@ -87,7 +90,7 @@ class Replay:
         self.numbers = np.array([1, 0, 1, gamma, 1], np.float64)
         self._heads, self._store = np.arange(env.count) * length, store
         self._frames = aligned_zeros((size, *frame), env.observations.dtype)
-        self.drawn = np.zeros(rows, np.int64)
+        self.drawn, self._team = np.zeros(rows, np.int64), team(threads)
         self.batch = Batch(
             frames=self._frames,
             slots=np.zeros((rows, env.stack), np.int64),
@@ -110,7 +113,8 @@ class Replay:
         rings = Rings(self.slots, self._heads, length, env.stack, n_step, self.numbers)
         self._add = Routine(_add, rings, rollout, frames, self._moves)
         columns = self.batch._replace(frames=self.drawn)
-        self._draw = Routine(_draw, rings, columns, self.drawn, np.zeros(size // BLOCK))
+        self._draw = Routine(_draw, rings, self.drawn, np.zeros(size // BLOCK))
+        self._fill = Routine(_fill, rings, columns, self.drawn)
 
     def restart(self) -> None:
         """Note that every copy has started a new episode."""
@@ -124,6 +128,7 @@ class Replay:
     def draw(self, key: int, *, prioritised: bool = False) -> Batch:
         """Fill `batch` with n-step transitions, and `drawn` with their slots."""
         self._draw(key, prioritised)
+        self._team.share(self._fill, len(self.drawn), ROWS_AT_ONCE)
         return self.batch._replace(frames=self._store.frames) if self._store else self.batch
 
     def reprioritise(self, priorities: np.ndarray) -> None:
@@ -214,9 +219,7 @@ def _write(
 
 
 @kernel
-def _draw(
-    key: int, prioritised: int, rings: Rings, batch: Batch, drawn: np.ndarray, totals: np.ndarray
-) -> None:
+def _draw(key: int, prioritised: int, rings: Rings, drawn: np.ndarray, totals: np.ndarray) -> None:
     priorities, tries = rings.slots.priorities, 0
     used = min(int(rings.numbers[WRITTEN]) + 1, rings.length)
     if prioritised:
@@ -232,7 +235,12 @@ def _draw(
             if priorities[slot] > 0:
                 break
         drawn[row] = slot
-        _transition(rings, batch, row, slot)
+
+
+@kernel
+def _fill(first: int, last: int, rings: Rings, batch: Batch, drawn: np.ndarray) -> None:
+    for row in range(first, last):
+        _transition(rings, batch, row, drawn[row])
 
 
 @kernel
@@ -273,7 +281,8 @@ def _transition(rings: Rings, batch: Batch, row: int, slot: int) -> None:
     for k in range(slots.actions.shape[1]):
         batch.actions[row, k] = slots.actions[slot, k]
     batch.rewards[row], batch.discounts[row] = reward / rings.numbers[UNIT], discount
-    copy_bytes(row_at(batch.masks, row), row_at(slots.masks, ahead), slots.masks.shape[1])
+    if slots.masks.shape[1]:
+        copy_bytes(row_at(batch.masks, row), row_at(slots.masks, ahead), slots.masks.shape[1])
     for part in range(rings.stack - 1, -1, -1):
         batch.slots[row, part], batch.next_slots[row, part] = slot, ahead
         slot = _beside(rings, slot, -1) if part and slots.ages[slot] else slot

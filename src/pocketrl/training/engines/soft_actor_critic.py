@@ -68,6 +68,7 @@ class SoftActorCriticTrainer(RolloutTrainer):
             rows=settings.updates * settings.batch,
             n_step=settings.n_step,
             gamma=settings.gamma,
+            threads=self.engine.team.threads,
         )
         self._update = SoftUpdates(
             self.actor,

@@ -167,7 +167,7 @@ def _update(
         share(board, task, 2 * tiles, 1, ACT)
         share(board, task, 2 * tiles, 1, VALUE)
         share(board, task, len(work.sums), 1, DIFFERENTIATE)
-        share(board, task, len(work.routines), 1, DESCEND)
+        share(board, task, 2, 1, DESCEND)
         if actor_learns:
             _tune_temperature(work, temperature, counts[1][0])
             actor_updates += 1
@@ -183,7 +183,13 @@ def _task(first: int, last: int, phase: int, thread: int, work: Work) -> None:
         elif phase == VALUE:
             _value(work, task // tiles, task % tiles, thread)
         elif phase == DIFFERENTIATE:
-            _differentiate(work, task // shards, task % shards, thread)
+            # A thread that is done takes the other's last task, so that is one of the actor's.
+            half = shards + shards // 2
+            critic, shard = (0, task) if task < half else (1, task - half)
+            if shard < shards:
+                _differentiate(work, 2 * critic, shard, thread)
+            else:
+                _differentiate(work, ACTOR, shard - shards + critic * (shards // 2), thread)
         else:
             _descend(work, task)
 
@@ -351,15 +357,16 @@ def _actor_loss(work: Work, tile: int, task: int) -> None:
 
 
 @kernel
-def _descend(work: Work, network: int) -> None:
-    if network != ACTOR or work.words[ACTOR_LEARNS]:
-        call(work.routines[network, STEP], 0, 0, 0, 0)
-    if network != ACTOR:
-        vectors, tau = work.vectors[network], work.numbers[ACTOR, TAU]
-        frozen = FROZEN * vectors.shape[1]
-        for at in range(0, vectors.shape[1], WIDTH):
-            target = load(vectors, frozen + at)
-            store(vectors, frozen + at, target + tau * (load(vectors, at) - target))
+def _descend(work: Work, critic: int) -> None:
+    """Step a critic, and with the first the actor too."""
+    call(work.routines[2 * critic, STEP], 0, 0, 0, 0)
+    vectors, tau = work.vectors[2 * critic], work.numbers[ACTOR, TAU]
+    frozen = FROZEN * vectors.shape[1]
+    for at in range(0, vectors.shape[1], WIDTH):
+        target = load(vectors, frozen + at)
+        store(vectors, frozen + at, target + tau * (load(vectors, at) - target))
+    if critic == 0 and work.words[ACTOR_LEARNS]:
+        call(work.routines[ACTOR, STEP], 0, 0, 0, 0)
 
 
 @kernel
