@@ -208,7 +208,8 @@ class Learning:
             numbers = running.candidate, running.control
             saved = [history.read(connection, self.id, number) for number in numbers]
             after = saved[0].position if saved[0] and only_later else 0
-            records = self.model.replayed(self._learned(connection, logs.LOGGED, after))
+            kept = self._learned(connection, logs.LOGGED, after)
+            records = self.model.replayed(sorted(kept, key=lambda batch: batch.device))
         # Each asking is another chance of a wrong verdict, so the logs must first have doubled.
         if not all(saved) or len(records) <= 2 * self._asked.get(running.id, 0) * only_later:
             return None

@@ -23,5 +23,7 @@ def from_logs(
         (found,) = estimate(Log(layout, records), [candidate], control=control)
     if found.doubt or not np.isfinite([found.gain_low, found.gain_high]).all():
         return None
+    if found.unit == "episode" and not records["time"].all():
+        return None  # steps that were merged have lost their order, and so where episodes start
     margin = min(share * abs(found.value - found.gain), SPREAD_MARGIN * records["reward"].std())
     return Interval(found.gain, found.gain_low, found.gain_high), float(margin)

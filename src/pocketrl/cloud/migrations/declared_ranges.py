@@ -12,7 +12,6 @@ import numpy as np
 import sqlalchemy as sql
 
 from pocketrl.base.archive import read_archive, write_archive
-from pocketrl.cloud.averaging import FEWEST
 from pocketrl.cloud.history import FORMAT_VERSION, KIND, MAX_BYTES
 from pocketrl.learning.dense import DenseNet, adam_step
 from pocketrl.policy import Inputs
@@ -23,18 +22,16 @@ BATCH, UPDATES, RATE = 128, 1500, 5e-3
 LEAST_SPREAD = 1e-20
 
 FLEETS = sql.text(
-    """SELECT id, CAST(description AS TEXT), (SELECT count(*) FROM pocketrl_devices
-        WHERE fleet = pocketrl_fleets.id AND transitions > 0)
-    FROM pocketrl_fleets WHERE mode = 'federated' AND NOT pretrained AND description IS NOT NULL"""
+    """SELECT id, CAST(description AS TEXT) FROM pocketrl_fleets
+    WHERE mode = 'federated' AND NOT pretrained AND description IS NOT NULL"""
 )
 VERSIONS = sql.text("SELECT id, data FROM pocketrl_versions WHERE fleet = :id AND data IS NOT NULL")
 REPLACE = sql.text("UPDATE pocketrl_versions SET data = :data WHERE id = :id")
-START_ANEW = sql.text("UPDATE pocketrl_fleets SET latest = NULL WHERE id = :id")
 NEW_EPOCH = sql.text("UPDATE pocketrl_fleets SET epoch = epoch + 1 WHERE id = :id")
 
 
 def move_to_declared_ranges(connection: sql.Connection) -> None:
-    for fleet, description, devices in connection.execute(FLEETS).all():
+    for fleet, description in connection.execute(FLEETS).all():
         policy = Recipe(FEDERATED, json.loads(description)).learner().policy()
         net = DenseNet(policy.network)
         for id, data in connection.execute(VERSIONS, {"id": fleet}).all():
@@ -45,8 +42,6 @@ def move_to_declared_ranges(connection: sql.Connection) -> None:
             write_archive(file, header, arrays)
             connection.execute(REPLACE, {"id": id, "data": file.getvalue()})
         connection.execute(NEW_EPOCH, {"id": fleet})
-        if devices < FEWEST:  # no device may be given it. They still hold what it learned from
-            connection.execute(START_ANEW, {"id": fleet})
 
 
 def imitate(net: DenseNet, old: np.ndarray) -> np.ndarray:

@@ -64,10 +64,13 @@ class AgentSync(Link):
 
     def reload(self) -> None:
         super().reload()
-        state = self.learner_state
         with self._lock, self.store.database.transaction():
-            self.fleet_side = Following(state)
-            self.worker = Worker(self.store, state.layout, self.journal.capacity, state.seed)
+            self.fleet_side = Following(self.learner_state)
+            self._open_worker()
+
+    def _open_worker(self) -> None:
+        state = self.learner_state
+        self.worker = Worker(self.store, state.layout, self.journal.capacity, state.seed)
 
     @property
     def following(self) -> Message:
@@ -222,10 +225,8 @@ class AgentSync(Link):
 
     def _restored(self, held: int) -> None:
         super()._restored(held)
+        self._open_worker()  # a new one, since another thread may be training the last
         self.worker.forget()
-        self.worker = Worker(
-            self.store, self.learner_state.layout, self.journal.capacity, self.learner_state.seed
-        )
 
     def _download(self, wait: float) -> None:
         with self._lock, self.store.transaction():

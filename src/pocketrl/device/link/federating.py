@@ -50,7 +50,9 @@ class Worker:
         base, facts, store = release.base, release.facts["base"], self.store
         if base is None:
             return False
-        if self._noted.get("basis", facts["basis"]) != facts["basis"]:
+        names = {"fleet": release.facts["fleet"], "basis": facts["basis"]}
+        has_gone_back = 2 * base.experience < self._noted.get("experience", 0) - MOST_FRESH
+        if has_gone_back or any(self._noted.get(key, name) != name for key, name in names.items()):
             self.forget()
         model, shown = release.model(base), self._noted.get("shown", 0)
 
@@ -72,7 +74,7 @@ class Worker:
         # Another server may be a moment behind the one that was asked before.
         if base.experience > self._noted.get("experience", -1):
             self.learner.follow(model.arrays, base.experience)
-            self._noted = {"basis": facts["basis"], "experience": base.experience, "shown": shown}
+            self._noted = {**names, "experience": base.experience, "shown": shown}
         self._start, self._bounds = self._clipper.joined(model.arrays), facts["clip"]
         ids, fresh = steps(shown, store.progress.transitions)
         self._replay.add(fresh[:-MOST_FRESH])

@@ -98,11 +98,11 @@ class Following:
     def judge(self) -> None:
         """Set the fleet's versions against the latest steps, if either is new enough."""
         latest, release = self.store.progress.transitions, self.release
-        numbers = {version.number for version in release.versions}
+        numbers = set(map(self._key, release.versions))
         if not numbers or (numbers <= self._doubts.keys() and latest < self._judged + JUDGE_EVERY):
             return
         self._judged = latest
-        self._doubts = {version.number: self._doubt(version) for version in release.versions}
+        self._doubts = {self._key(version): self._doubt(version) for version in release.versions}
         promoted, self._corrections = release.versions[0], []
         # With more experience than this, the agent's own learner needs no such help.
         if self._has_names and latest < JUDGED and self._is_against(promoted):
@@ -113,6 +113,10 @@ class Following:
                 self._corrections = [] if table is None else table.tolist()
         noted = {"judged": latest, "of": self._doubts, "corrections": self._corrections}
         self.store.set_note("doubts", noted)
+
+    def _key(self, version: Version) -> int:
+        """A fleet that learns at once changes its number often, and a doubt outlasts that."""
+        return 0 if self.release.facts["at_once"] else version.number
 
     def _steps(self, version: Version) -> Transitions:
         """Return the latest steps, as a version reads them."""
@@ -207,7 +211,7 @@ class Following:
     def _is_against(self, version: Version) -> bool:
         """Whether the device's experience is against a version. Rewards have the last word."""
         better = self._better_turns(version)
-        is_doubted = any(self._doubts.get(version.number, ()))
+        is_doubted = any(self._doubts.get(self._key(version), ()))
         return is_doubted and self._lead(version, FEWEST_TURNS) >= 0 if better is None else better
 
     def _lead(self, version: Version, fewest: int) -> float:

@@ -34,6 +34,10 @@ FIRST_VALUES = (
         last_version = (SELECT coalesce(max(number), 0) FROM pocketrl_versions
         WHERE fleet = pocketrl_fleets.id)""",
     "UPDATE pocketrl_fleets SET latest = nullif(last_version, 0)",
+    # No device may be given an average of fewer than three. A policy file is always version 1.
+    """UPDATE pocketrl_fleets SET latest = CASE WHEN pretrained THEN 1 END, epoch = epoch + 1
+        WHERE mode = 'federated' AND 3 > (SELECT count(*) FROM pocketrl_devices
+        WHERE fleet = pocketrl_fleets.id AND transitions > 0)""",
     # Its devices run the latest version. A fleet that came from a file has that much to lose.
     "UPDATE pocketrl_fleets SET promoted = latest WHERE pretrained",
     f"""UPDATE pocketrl_versions SET description = (SELECT description {OF_FLEET}),
