@@ -157,7 +157,7 @@ class Trial:
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--devices", type=int, default=2000)
-    parser.add_argument("--calm", type=float, default=10, help="seconds between faults")
+    parser.add_argument("--calm", type=float, default=6, help="seconds between faults")
     args = parser.parse_args()
     allow_many_connections()
     with (
