@@ -3,10 +3,12 @@
 python -m benchmarks device.learning            the use cases
 python -m benchmarks device.learning other      other tasks and reward scales
 python -m benchmarks device.learning thesis     the thesis's settings and network sizes
+python -m benchmarks device.learning terms      the DQN without each of its terms
 """
 
 import time
 from functools import partial
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -14,6 +16,7 @@ import numpy as np
 import pocketrl
 from benchmarks import harness
 from pocketrl.device import Agent, Sensor, sensors
+from pocketrl.learning import dqn_terms
 
 CLOCK = [sensors.battery, sensors.hour, sensors.minute]
 BATTERY = {"sensors": [*CLOCK, sensors.brightness], "actions": ["brighten", "dim"]}
@@ -116,7 +119,7 @@ SUITES = {
         "notifications (17.6)": notifications(),
         **{
             f"corridor, {learner} (2419)": ("corridor", {}, {**CORRIDOR, "learner": learner})
-            for learner in ("dqn", "q-learning", "sarsa")
+            for learner in ("model", "dqn", "q-learning", "sarsa")
         },
     },
     "other": {
@@ -136,7 +139,7 @@ SUITES = {
         "CartPole (500)": outside("CartPole-v1", Sensor("cart", low=-3, high=3, size=4), 2),
     },
     "thesis": {
-        "our defaults": notifications(),
+        "our DQN": notifications(learner="dqn"),
         "the thesis's baseline": notifications(**THESIS),
         **{
             f"{name} {value}": notifications(**{**THESIS, name: value})
@@ -163,14 +166,41 @@ def score(world, options, settings, convert=float, *, seed, days, episodes):
     return convert(result["return"])
 
 
+WITHOUT = {
+    "nothing": {},
+    "curiosity": {"curiosity": lambda tries, legal, ended: 0},
+    "attainable": {"attainable": lambda targets, *rest: targets},
+    "common_error": {"common_error": lambda targets, values: 0},
+    "input_statistics": {"input_statistics": lambda states, one_hot: (0, 1)},
+    "decay": {"decay": lambda weights, *rest: 0 * weights},
+}
+NEEDING = {
+    "notifications": SUITES["cases"]["notifications (17.6)"],
+    "battery": SUITES["cases"]["battery, comfort -10 (37.2)"],
+    "corridor": ("corridor", {}, CORRIDOR),
+    "heater + 100": heater(1, 100),
+}
+
+
+def terms(seeds):
+    table = harness.Table("Median without  ", *NEEDING)
+    for name, changes in WITHOUT.items():
+        with mock.patch.dict(vars(dqn_terms), changes):
+            tasks = (with_learner(task, "dqn") for task in NEEDING.values())
+            runs = ([score(*task, seed=k, days=30, episodes=50) for k in seeds] for task in tasks)
+            table.row(name, *(f"{np.median(scores):.1f}" for scores in runs))
+
+
 def main():
     parser = harness.parser(__doc__)
-    parser.add_argument("suite", nargs="?", choices=SUITES, default="cases")
+    parser.add_argument("suite", nargs="?", choices=[*SUITES, "terms"], default="cases")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--days", type=int, default=30)
     parser.add_argument("--only", default="", help="run the rows whose names hold this text")
     args = parser.parse_args()
+    if args.suite == "terms":
+        return terms(range(args.first_seed, args.first_seed + args.seeds))
     episodes = 50 if args.suite == "other" else 2000
     table = harness.Table("Task".ljust(34), "Median ", "Least  ", "Most   ", "CPU seconds a seed")
     for name, task in SUITES[args.suite].items():

@@ -1,6 +1,6 @@
 """What an agent costs a device: one observation, a cold start, an update and a simulated year.
 
-python -m benchmarks device.speed [observe] [cold] [update] [year]
+python -m benchmarks device.speed [observe] [cold] [update] [year] [memory]
 
 `update` needs the `peers` extra. Stores go to the temporary folder, which should be a real disk.
 """
@@ -55,7 +55,7 @@ def aged(store, learner, decisions):
 
 def observe(folder):
     table = harness.Table("Learner".ljust(10), "Decisions old", "CPU, ms", "Wall, ms", "Store, MB")
-    for learner, age in (("dqn", 100), ("dqn", 50_000), ("q-learning", 50_000)):
+    for learner, age in (("model", 100), ("model", 25_000), ("dqn", 25_000)):
         store = folder / f"{learner}-{age}.db"
         with aged(store, learner, age) as agent:
             wall, cpu = time.perf_counter(), time.process_time()
@@ -67,9 +67,9 @@ def observe(folder):
 
 
 def cold(folder):
-    aged(folder / "cold.db", "dqn", 25_000).close()
+    aged(folder / "cold.db", "model", 25_000).close()
     programs = {"import numpy": "import numpy\n"}
-    programs["observe once"] = app(folder / "cold.db", "dqn") + "agent.observe_once()\n"
+    programs["observe once"] = app(folder / "cold.db", "model") + "agent.observe_once()\n"
     times = {name: [] for name in programs}
 
     def launch(code):
@@ -85,6 +85,32 @@ def cold(folder):
         took = statistics.median(times[name])
         memory = launch(code + PEAK)[1] if sys.platform == "linux" else ""
         table.row(name, f"{took:.1f}", f"{took / base:.2f}x", memory)
+
+
+def memory(folder):
+    """The peak of a process that has only the agent: as it learns, and with a full store."""
+    life = "from benchmarks.device._tasks import thermostat\n"
+    store, table = (
+        folder / "house.db",
+        harness.Table("Thermostat, by a Range".ljust(28), "Peak, MB"),
+    )
+    full = f"""
+from benchmarks.device._tasks import *
+app, house = App(0, store={str(store)!r}, **thermostat_options("range")), House(0)
+with app.agent.simulated(lambda: app.now, learn=True):
+    for _ in range(STEPS):
+        set_point = app.decide(room=house.room, slab=house.slab)
+        app.agent.reward(set_point, -house.step(house.power(set_point.action)))
+        app.now += 1800
+app.agent.train()
+"""
+    harness.launch([sys.executable, "-c", full.replace("STEPS", "20_000")])
+    programs = {
+        "The first ten days": life + "thermostat(0, 'range', days=10)\n",
+        "Training with a full store": full.replace("STEPS", "1100"),
+    }
+    for name, code in programs.items():
+        table.row(name, harness.launch([sys.executable, "-c", code + PEAK]).stdout.strip())
 
 
 def update(folder, updates=2000, batch=64, hidden=(64, 64)):
@@ -128,15 +154,15 @@ def update(folder, updates=2000, batch=64, hidden=(64, 64)):
 def year(folder):
     import pocketrl
 
-    with aged(folder / "year.db", "dqn", 0) as agent:
-        start = time.perf_counter()
+    with aged(folder / "year.db", "model", 0) as agent:
+        start = time.process_time()
         life = pocketrl.simulate(agent, "battery", days=365)
-        took = time.perf_counter() - start
-    print(f"365 days in {took:.1f} s: {life}; last month {life.returns[-30:].mean():.1f}")
+        took = time.process_time() - start
+    print(f"365 days in {took:.1f} s of CPU: {life}; last month {life.returns[-30:].mean():.1f}")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (observe, cold, update, year)}
+    parts = {part.__name__: part for part in (observe, cold, update, year, memory)}
     parser = harness.parser(__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     chosen = parser.parse_args().parts

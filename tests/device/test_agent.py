@@ -14,7 +14,7 @@ from tests.device.helpers import experience, habits, teach
 RIGHT = ["off", "off", "on", "on"]
 
 
-@pytest.mark.parametrize("learner", ["dqn", "q-learning", "sarsa"])
+@pytest.mark.parametrize("learner", ["model", "dqn", "q-learning", "sarsa"])
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_it_learns_at_any_reward_scale_and_remembers(make, learner, scale):
     agent = make(learner=learner)
@@ -140,9 +140,10 @@ def test_an_apprentice_follows_the_rule_and_then_takes_over_where_it_left_off(ma
     assert "rule" not in {each.source for each in teach(agent, 20)}
 
 
-def test_an_apprentice_outgrows_a_bad_rule(make):
-    agent = make(store=":memory:", apprentice=lambda s: "on", apprentice_steps=50)
-    for seed in range(12):
+@pytest.mark.parametrize("learner, rounds", [("model", 5), ("dqn", 12)])
+def test_an_apprentice_outgrows_a_bad_rule(make, learner, rounds):
+    agent = make(store=":memory:", learner=learner, apprentice=lambda s: "on", apprentice_steps=50)
+    for seed in range(rounds):
         teach(agent, 50, seed=seed)
         agent.train()
     assert habits(agent) == RIGHT

@@ -252,3 +252,30 @@ def test_a_program_that_times_out_leaves_no_child(monkeypatch, tmp_path):
     with pytest.raises(SensorError, match="no answer"):
         platforms.command("sh", "-c", 'sleep 99 & echo $! > "$0"; wait', str(pid))
     until(lambda: ended(int(pid.read_text())), 20)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sysfs names hold colons")
+@pytest.mark.parametrize("name", ["mount_matrix", "in_mount_matrix", "in_accel_mount_matrix"])
+def test_linux_turns_a_chip_as_it_is_mounted(monkeypatch, tmp_path, name):
+    (device := tmp_path / "bus/iio/devices/iio:device0").mkdir(parents=True)
+    for axis, value in zip("xyz", (platforms.STANDARD_GRAVITY, 0, 0), strict=True):
+        (device / f"in_accel_{axis}_input").write_text(f"{value}")
+    (device / name).write_text("0, 1, 0; -1, 0, 0; 0, 0, 1\n")
+    monkeypatch.setattr(linux, "SYS", tmp_path)
+    pretend(monkeypatch, linux, {})
+    check(accelerometer=(0, -1, 0), orientation=1)
+
+
+@pytest.mark.parametrize(
+    "module, outputs",
+    [
+        (linux, {"gpspipe": json.dumps(GPS[2])}),
+        (termux, {"termux-location": "{}"}),
+        (termux, {"termux-location": {"API_ERROR": "Failed to get location"}}),
+    ],
+)
+def test_a_sensor_that_is_not_ready_is_not_missing(monkeypatch, module, outputs):
+    pretend(monkeypatch, module, outputs)
+    with pytest.raises(SensorError, match="no reading yet") as raised:
+        read(sensors.location)
+    assert not isinstance(raised.value, MissingSensor)

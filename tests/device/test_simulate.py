@@ -13,11 +13,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 CORRIDOR = {"sensors": [Sensor("cell", categories=10)], "actions": ["right", "left"]}
 
 
-def test_thirty_days_teach_it_to_save_the_battery_and_then_it_runs_for_real(caplog):
+def test_ten_days_teach_it_to_save_the_battery_and_then_it_runs_for_real(caplog):
     touched = []
     actions = {"dim": lambda: touched.append("dim"), "brighten": lambda: touched.append("up")}
     with Agent("phone", sensors=BATTERY["sensors"][::-1], actions=actions, seed=0) as agent:
-        assert len(pocketrl.simulate(agent, "battery", days=30).returns) == 30
+        assert len(pocketrl.simulate(agent, "battery", days=10).returns) == 10
         kept = len(experience(agent))
         assert pocketrl.simulate(agent, "battery", days=40, learn=False).mean > 43.5
         assert len(experience(agent)) == kept and not touched
@@ -26,7 +26,7 @@ def test_thirty_days_teach_it_to_save_the_battery_and_then_it_runs_for_real(capl
         with pytest.raises(PocketError, match="real decisions"):
             pocketrl.simulate(agent, "battery")
     with records.read("phone") as found:
-        assert len(found.days()) == 31
+        assert len(found.days()) == 11
 
 
 @pytest.mark.parametrize("learner", ["dqn", "q-learning", "sarsa"])

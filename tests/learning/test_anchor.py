@@ -135,3 +135,17 @@ def test_real_tries_replace_a_tables_value_by_degrees(tries):
     wanted = pytest.approx(1 - 4 * min(tries / FILE_TRIES, 1))
     assert on_device.values(np.float32([0]))[0] == wanted
     assert on_server.values[0][0] == wanted
+
+
+def test_a_seldom_tried_action_gains_nothing_when_all_pay_less_than_filed():
+    goes = steps([(0, 1, 8, 0, (1, 1), True)])
+    table = trained(QLearning(), np.concatenate([stays(10), goes]), 1)
+    goes["reward"] = 0
+    real = np.concatenate([stays(*[2] * 100), goes])
+    on_server = Dyna(ROOMS)
+    on_server.take(table.save())
+    on_server.respect(table.save())
+    on_server.absorb(real, [1] * len(real))
+    on_device = trained(QLearning(origin=table.policy()), real, 1)
+    assert on_device.values(np.float32([0])) == pytest.approx([2, 0])
+    assert on_server.values[0] == pytest.approx([2, 0])

@@ -267,7 +267,7 @@ class Agent:
     @contextmanager
     def _remembering(self, acting: Acting) -> Iterator[None]:
         """Keep a policy's memory in the store, since each decision may be another process's."""
-        if not acting.learner.fixed:
+        if not self.learner_state.fixed:
             yield
             return
         kept = self.store.arrays("memory")

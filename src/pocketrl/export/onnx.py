@@ -89,6 +89,7 @@ def onnx_model(policy: Policy) -> bytes:
         producer_name="pocketrl",
     )
     facts = {**policy.interface.to_dict(), "frameskip": policy.frameskip, "stack": policy.stack}
+    facts["labels"] = policy.training.get("labels", {})
     helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     onnx.checker.check_model(model, full_check=True)
     return model.SerializeToString()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pocketrl.base.checks import count, number
+from pocketrl.learning import dqn_terms as terms
 from pocketrl.learning.anchor import Anchor
 from pocketrl.learning.dense import DenseNet, adam_step, flush_tiny, is_trainable
 from pocketrl.learning.experience import Transitions
@@ -26,10 +27,9 @@ AVERAGING = 0.05  # how far the weights that act move towards the learning ones,
 FIRST_RUN = 16  # transitions needed before the first update
 SCARCE = 1500  # beyond this many transitions, runs thin out and weight decay eases
 RUN_EVERY = (2, 24)
-INPUT_SPREAD, LEAST_SPREAD, INPUT_CLIP, INPUT_TRACKING = 0.7, 0.05, 5.0, 0.02
+INPUT_CLIP, INPUT_TRACKING = 5.0, 0.02
 OPTIMISM = 1.0  # the bonus for reaching an untried action, in spreads of the rewards
-LONGEST_HORIZON = 10_000  # steps, where gamma sets none
-MARGIN = 0.1  # by which a teacher's action should lead, in spreads of the targets
+MARGIN = 0.1  # by which a taught or an allowed action should lead, in spreads of the targets
 SETTLED_RUNS = 200  # the first runs move fast, which would undo weights that are already trained
 TEACHING_LASTS = 3  # times as many steps of its own as the agent was taught
 
@@ -147,43 +147,26 @@ class DQN(FullLearner):
     def run(self, replay: Transitions, rng: "np.random.Generator", batches: int) -> None:
         """Take `epochs` x `batches` updates on a new sample of `replay`."""
         sample = replay.take(rng.integers(len(replay), size=(batches, self.batch_size)))
-        low, high = self._reward_range
-        self._reward_range[:] = (
-            sample["reward"].min(initial=low),
-            sample["reward"].max(initial=high),
-        )
         encode = self.interface.inputs.encode
         states, next_states = encode(np, sample["state"]), encode(np, sample["next_state"])
         if not self.origin and self.scaling == "measured":
             self._track_inputs(states.reshape(-1, states.shape[-1]))
         if self.runs % self.target_every == 0:
             self.frozen[:] = self.online
-        targets = q_target(
-            np,
-            sample["reward"],
-            np.float32(self.gamma) * ~sample["ended"],
-            self.net.by_batch(self._frozen, next_states),
-            sample["next_legal"],
-            self.net.by_batch(self._averaged, next_states),
-        )
-        if not self.origin:
-            # Until something has paid, costs alone would teach it to stay where it is.
-            searching = self._reward_range[1] == 0 and not self.taught
-            bonus = OPTIMISM * sample["reward"].std() if searching else 0
-            targets = self._possible(targets, bonus)
-            targets += bonus and bonus * self._strangeness(sample)
+        targets = self._targets(sample, next_states)
         spread = float(targets.std() + 1e-4 * np.abs(targets).max())
         if spread == 0:
             return
+        values = pick(np, self.net.forward(self._online, states[0])[-1], sample["action"][0])
+        common = self.online[self.net.last_bias][: 1 if self.net.dueling else None]
+        common += terms.common_error(targets[0], values)
         rate = self.rates[min(self.runs, len(self.rates) - 1)]
-        self._shift_values(targets[0], states[0], sample["action"][0])
         # An app that teaches its own rule has asked for that rule's preferences.
         firmness = self.anchor.firmness(len(replay)) if self.anchor and not self.taught else 0.0
         if self.anchor and firmness:
             states = np.concatenate([states, self.anchor.probes(sample["state"], rng)], axis=1)
         self._descend(sample, states, targets, spread, rate, firmness)
         self.runs += 1
-
         if not (self.anchor and self.anchor.disproved):  # or it would undo what experience taught
             self._decay(rate * batches * self.epochs * min(SCARCE / len(replay), 1))
         share = AVERAGING if self.origin else max(AVERAGING, 1 / self.runs)
@@ -191,41 +174,41 @@ class DQN(FullLearner):
         if self.runs % 16 == 0:
             flush_tiny(self._flat)
 
+    def _targets(self, sample: Transitions, next_states: np.ndarray) -> np.ndarray:
+        rewards, (low, high) = sample["reward"], self._reward_range
+        self._reward_range[:] = rewards.min(initial=low), rewards.max(initial=high)
+        targets = q_target(
+            np,
+            rewards,
+            np.float32(self.gamma) * ~sample["ended"],
+            self.net.by_batch(self._frozen, next_states),
+            sample["next_legal"],
+            self.net.by_batch(self._averaged, next_states),
+        )
+        if self.origin:
+            return targets
+        # Until something has paid, costs alone would teach it to stay where it is.
+        searching = self._reward_range[1] == 0 and not self.taught
+        bonus = OPTIMISM * rewards.std() if searching else 0
+        targets = terms.attainable(targets, self._reward_range, self.gamma, bonus)
+        if bonus:
+            tries = self.familiarity.tries(sample["next_state"])
+            targets += bonus * terms.curiosity(tries, sample["next_legal"], sample["ended"])
+        return targets
+
     def _decay(self, rate: float) -> None:
         """Pull the weights towards 0, or towards the anchor."""
         pull = rate * self.weight_decay * (ANCHORING if self.anchor else 1)
-        centre = self.anchor.weights if self.anchor else 0
-        decay = np.float32(min(pull, 0.5)) * (self.online - centre)
-        decay[: self.net.first_trained] = decay[self.net.last_bias] = 0
-        self.online -= decay
-
-    def _possible(self, targets: np.ndarray, bonus: float) -> np.ndarray:
-        """Keep targets within what the rewards seen could add up to, so none can run away."""
-        low, high = self._reward_range / np.float32(max(1 - self.gamma, 1 / LONGEST_HORIZON))
-        return np.clip(targets, low, high + bonus / (1 - min(self.gamma, GAMMA)))
-
-    def _strangeness(self, sample: Transitions) -> np.ndarray:
-        """Return 1 where a step led to an untried action, fading fast as that is tried.
-
-        As a bonus it draws the agent to the edge of what it knows, even past a cost.
-        """
-        tries = np.where(sample["next_legal"], self.familiarity.tries(sample["next_state"]), np.inf)
-        return (~sample["ended"] / (1 + tries.min(axis=-1)) ** 2).astype(np.float32)
+        step = terms.decay(self.online, self.anchor.weights if self.anchor else 0, pull)
+        step[: self.net.first_trained] = step[self.net.last_bias] = 0
+        self.online -= step
 
     def _track_inputs(self, states: np.ndarray) -> None:
-        """Follow the readings' real centre and spread, which may be far from the declared range."""
         plan, stats = self.interface.inputs.encoding, self._online[0]
-        one_hot = False if plan is None else plan.one_hot
+        centre, spread = terms.input_statistics(states, False if plan is None else plan.one_hot)
         share = max(INPUT_TRACKING, 4 / (self.runs + 4))
-        spread = np.maximum(states.std(axis=0), LEAST_SPREAD) / INPUT_SPREAD
-        spread = np.where(one_hot, 1, spread)
-        stats["mean"] += share * (np.where(one_hot, 0, states.mean(axis=0)) - stats["mean"])
+        stats["mean"] += share * (centre - stats["mean"])
         stats["scale"][:] = 1 / ((1 - share) / stats["scale"] + share * spread)
-
-    def _shift_values(self, targets: np.ndarray, states: np.ndarray, actions: np.ndarray) -> None:
-        """Remove the mean error in one go: gradient steps are slow to move all values at once."""
-        error = targets - pick(np, self.net.forward(self._online, states)[-1], actions)
-        self.online[self.net.last_bias][: 1 if self.net.dueling else None] += error.mean()
 
     def _descend(
         self,
@@ -243,20 +226,21 @@ class DQN(FullLearner):
             last *= spread
             last[..., 1:] *= ADVANTAGE_RATE if net.dueling else 1
         taken = sample["action"][..., None] == np.arange(self.interface.actions.outputs)
-        weight = np.float32(1 / (size * spread**2))
-        weights, targets = taken * weight, targets[..., None]
         teaching = self.taught and 1 - (self.seen - self.taught) / (TEACHING_LASTS * self.taught)
+        limited, margin = not sample["legal"].all(), MARGIN * spread
         for k in list(range(len(states))) * self.epochs:
             flow = net.forward(self._online, states[k])
             values = flow[-1][:size]
-            grad = (values - targets[k]) * weights[k]
+            grad = (values - targets[k, :, None]) * taken[k]
             if teaching > 0:
-                push = _margin_grad(values, taken[k], MARGIN * spread * teaching)
-                grad += push * (sample["taught"][k, :, None] * weight * np.float32(teaching))
+                push = terms.teaching_grad(values, taken[k], margin * teaching)
+                grad += push * (sample["taught"][k, :, None] * np.float32(teaching))
+            if limited:
+                grad += terms.forbidding_grad(values, sample["legal"][k], margin)
             if self.anchor and firmness:
                 held = self.anchor.grad(flow[-1][size:], states[k, size:])
-                grad = np.concatenate([grad, held * (weight * np.float32(firmness))])
-            gradient = net.backward(self._online, flow, grad)
+                grad = np.concatenate([grad, held * np.float32(firmness)])
+            gradient = net.backward(self._online, flow, grad * np.float32(1 / (size * spread**2)))
             gradient[net.last_layer] *= spread
             self.updates += 1
             self.online -= steps * adam_step(moments, gradient, self.updates)
@@ -318,12 +302,3 @@ class DQN(FullLearner):
         self.runs, self.updates, self.seen, self.taught = arrays["counters"].tolist()
         if self.anchor:
             self.anchor.load(arrays, self.averaged)
-
-
-def _margin_grad(values: np.ndarray, taken: np.ndarray, margin: float) -> np.ndarray:
-    """Push a teacher's action above the others, which its steps say nothing about.
-
-    This is the gradient of a squared hinge, after Hester et al. (2018).
-    """
-    excess = np.maximum(values - values[taken][:, None] + np.float32(margin), 0) * ~taken
-    return excess - taken * excess.sum(axis=-1, keepdims=True)

@@ -14,7 +14,7 @@ from pocketrl.base.errors import unknown
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import BINS, Grid
 from pocketrl.learning.learner import GAMMA
-from pocketrl.learning.tabular import FILE_TRIES, QLearning, file_share, rank_untried_last
+from pocketrl.learning.tabular import QLearning, corrected, rank_untried_last
 from pocketrl.learning.transition_model import ENDING, Pair, TransitionModel
 from pocketrl.policy import Interface, Policy
 
@@ -131,19 +131,30 @@ class Dyna:
 
     def _update(self, pair: Pair) -> None:
         """Set a value to its expectation under the model."""
-        worth, total = self._worth, 0.0
-        for after, (weight, reward) in pair.outcomes.items():
-            total += weight * (reward if after == ENDING else reward + self.gamma * worth[after])
-        row, action, value = pair.row, pair.action, total / pair.weight
-        if row in self._filed and (tries := self.tries[row][action]) <= FILE_TRIES:
-            value += float(file_share(tries)) * (self._filed[row][action] - value)
-        self.values[row][action] = value
+        row, worth = pair.row, self._worth
+        if row in self._filed:
+            self._correct(row)
+        else:
+            self.values[row][pair.action] = self._expected(pair)
         new = self._state_value(row)
         change = abs(new - worth[row])
         if change > TOLERANCE * abs(new) + NEGLIGIBLE:
             worth[row] = new
             if self.sweeps and change > self._unspread.get(row, 0.0):
                 self._queue(row, change)
+
+    def _expected(self, pair: Pair) -> float:
+        worth, total = self._worth, 0.0
+        for after, (weight, reward) in pair.outcomes.items():
+            total += weight * (reward if after == ENDING else reward + self.gamma * worth[after])
+        return total / pair.weight
+
+    def _correct(self, row: int) -> None:
+        """Set the values of a row that a policy file has, which counts as one try of each."""
+        pairs = (self.model.leaving.get(row * self.actions + k) for k in range(self.actions))
+        means = np.array([self._expected(pair) if pair else 0.0 for pair in pairs])
+        real = np.maximum(np.array(self.tries[row]) - 1, 0)
+        self.values[row] = corrected(np.array(self._filed[row]), means, real).tolist()
 
     def _queue(self, row: int, change: float) -> None:
         self._unspread[row] = change

@@ -150,14 +150,11 @@ class Translation:
         """Return what takes each absent column's place, and whether a flag makes up for it."""
         columns = self.interface.inputs.columns
         values = np.array([stand_in(each) for each in columns], np.float32)
-        excused = np.zeros(len(columns), bool)
-        for k, flag in enumerate(columns):
-            if flag.name.endswith(MISSING):
-                sensor = flag.name.removesuffix(MISSING)
-                own = [f"{each.name}.".startswith(f"{sensor}.") for each in columns]
-                values[k] = not any(f"{name}.".startswith(f"{sensor}.") for name in given)
-                excused |= own
-        return values, excused
+        flags = flags_of(self.interface.inputs)
+        for k in set(flags.tolist()) - {-1}:
+            sensor = columns[k].name.removesuffix(MISSING)
+            values[k] = not any(f"{name}.".startswith(f"{sensor}.") for name in given)
+        return values, flags >= 0
 
     def _recodings(self) -> dict[int, tuple[float, np.ndarray]]:
         """Return a table for each column of categories that changed. It ends in NaN, for others."""
@@ -179,6 +176,16 @@ def stand_in(field: Field) -> float:
     if field.categories:
         return field.start
     return 0.0 if field.low is None or field.high is None else (field.low + field.high) / 2
+
+
+def flags_of(inputs: Inputs) -> np.ndarray:
+    """Return for each raw column the one that says whether its sensor is missing, or -1."""
+    flags = np.full(len(inputs.columns), -1)
+    for k, flag in enumerate(inputs.columns):
+        if flag.name.endswith(MISSING):
+            sensor = flag.name.removesuffix(MISSING)
+            flags[[f"{each.name}.".startswith(f"{sensor}.") for each in inputs.columns]] = k
+    return flags
 
 
 def spans(fields: Sequence[Field]) -> dict[str, range]:

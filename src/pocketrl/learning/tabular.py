@@ -19,7 +19,8 @@ from pocketrl.policy.table import Table
 LEAST_RUN = 16  # fresh transitions in a run; more as the replay, and so a sweep, grows
 NOVELTY_REACH = 0.85  # how much of a state's novelty is felt one step before it
 KEPT_WHEN_FULL = 0.9
-FILE_TRIES = 64  # real tries of an action over which they replace a policy file's value
+FILE_TRIES = 64  # real tries in a state, over which they replace a policy file's level
+SURE = 3.0  # standard errors within which an action is taken to be as the file ranks it
 
 
 class QLearning(FullLearner):
@@ -134,11 +135,18 @@ class QLearning(FullLearner):
         known = legal & tried[valued]
         known = np.where(known.any(axis=1, keepdims=True), known, tried[valued])
         reward, discount = replay["reward"].astype(float), self.gamma * goes_on
-        share, filed = self._from_file(pairs)
+        filed = self._filed_rows(np.unique(rows))
         for _ in range(self.epochs):
             targets = self.target(reward, discount, table.values.take(valued, axis=0), known)
             means = np.bincount(pair_of, targets) / counts
-            values[pairs] += rate * (means + share * (filed - means) - values[pairs])
+            before = table.values[filed[0]]
+            values[pairs] += rate * (means - values[pairs])
+            if len(before):
+                squares = np.bincount(pair_of, (targets - means[pair_of]) ** 2)
+                seen = np.zeros((3, table.values.size))
+                seen[:, pairs] = means, counts, squares
+                seen = seen.reshape(3, *table.values.shape)[:, filed[0]]
+                table.values[filed[0]] = before + rate * (corrected(filed[1], *seen) - before)
 
         own = 1 / (1 + table.tries)
         np.copyto(table.novelty, own, where=~tried)
@@ -147,16 +155,10 @@ class QLearning(FullLearner):
             novelty[pairs] = np.maximum(own.ravel()[pairs], np.bincount(pair_of, ahead) / counts)
         rank_untried_last(table.values, tried)
 
-    def _from_file(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the share that the policy file keeps in each pair's value, and its own value."""
-        table, file = self.table, self._file
-        share, filed = np.zeros((2, len(pairs)))
-        if len(file):
-            rows, actions = np.divmod(pairs, table.values.shape[1])
-            places = file.places(table.cells[rows])
-            share = file_share(table.tries[rows, actions]) * (places >= 0)
-            filed = file.values[places, actions]
-        return share, filed
+    def _filed_rows(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return those of `rows` that the policy file has too, and its values for them."""
+        places = self._file.places(self.table.cells[rows]) if len(self._file) else 0 * rows - 1
+        return rows[places >= 0], self._file.values[places[places >= 0]]
 
     def policy(self) -> Policy:
         return Policy(
@@ -213,12 +215,24 @@ class Sarsa(QLearning):
         return sarsa_target(np, reward, discount, next_q, chances)
 
 
-def file_share(tries: Any) -> Any:
-    """Return how much of a policy file's value is left after `tries`, of which it is the first.
+def corrected(
+    filed: np.ndarray, means: np.ndarray, tries: np.ndarray, squares: np.ndarray | None = None
+) -> np.ndarray:
+    """Return a policy file's [..., A] values, moved towards the `means` of real `tries`.
 
-    Without this, one unlucky reward would replace a value that rests on many.
+    What a state's actions all pay more or less than filed moves them all alike, by degrees, so
+    that none gains by being seldom tried. An action's own difference counts as far as it is beyond
+    the noise, which the `squares` of the targets' deviations tell; without them, by degrees too.
     """
-    return np.clip(1 - (tries - 1) / FILE_TRIES, 0, 1)
+    errors, total = (means - filed) * (tries > 0), tries.sum(axis=-1, keepdims=True)
+    common = (tries * errors).sum(axis=-1, keepdims=True) / np.maximum(total, 1)
+    own, believed = (errors - common) * (tries > 0), np.minimum(tries / FILE_TRIES, 1)
+    if squares is not None:
+        repeats = np.maximum(tries - 1, 0).sum(axis=-1, keepdims=True)
+        noise = (squares.sum(axis=-1, keepdims=True) + own**2) / (repeats + 1)
+        chance = SURE**2 * noise * (1 / np.maximum(tries, 1) - 1 / np.maximum(total, 1))
+        believed = np.maximum(1 - chance / (own**2 + 1e-300), 0)
+    return filed + np.minimum(total / FILE_TRIES, 1) * common + believed * own
 
 
 def rank_untried_last(values: np.ndarray, tried: np.ndarray) -> None:

@@ -20,7 +20,7 @@ from pocketrl.device.link.transport import Denied, parse, within
 from pocketrl.device.sensor import MAX_CATEGORIES
 from pocketrl.device.store import Store
 from pocketrl.learning import transition_dtype
-from pocketrl.learning.dyna import Cell, Dyna
+from pocketrl.learning.dyna import RULES, Cell, Dyna
 from pocketrl.learning.frontier import FrontierExplorer
 from pocketrl.policy import Actions, Field, Inputs, Interface, PocketError, Policy
 from pocketrl.protocol import messages
@@ -73,7 +73,7 @@ class Client(TableLink):
         if cloud.mode == FEDERATED:
             raise PocketError(
                 "A Client uploads its states, which a federated fleet's token forbids. Use an "
-                "Agent with the dqn learner, or a shared fleet."
+                "Agent, or a shared fleet."
             )
         self.interface = _interface(states, actions)
         self.epsilon, self.curious = number("epsilon", epsilon, 0, 1), curious
@@ -269,7 +269,7 @@ class Client(TableLink):
         sizes = [f.categories * (not f.start) for f in theirs.inputs.columns]
         names, own = theirs.actions.names, self.interface.actions.names
         numbered = all(name.isdigit() for name in own) or all(name.isdigit() for name in names)
-        if fleet["learner"] == "dqn":
+        if fleet["learner"] not in RULES:
             raise Denied(f"Fleet {fleet['name']!r} runs a network. Join it with an Agent.")
         if sizes != self._sizes or len(names) != len(own) or not (numbered or names == own):
             raise Denied(

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from pocketrl.policy.layers import Dense, Flatten, Layer
 RATE, FINE_TUNING_RATE = 1e-2, 2e-3
 SHARPNESS = 0.05  # the temperature of a target, as a share of what is usually at stake
 STEPS, GOOD_ENOUGH = 150, 0.005  # of one session; a regret, as a share of the same
+NEAR = 0.2  # the regret within which a policy file is only fine-tuned
 DECAY = 0.1  # of the weights, without which they grow until nothing moves them
 LOG_STD = -3.0  # of a continuous policy that is sampled
 
@@ -26,6 +27,16 @@ def softmax(scores: np.ndarray) -> np.ndarray:
     odds = np.exp(np.maximum(scores - scores.max(axis=-1, keepdims=True), -60))
     odds *= odds > 1e-20
     return odds / odds.sum(axis=-1, keepdims=True)
+
+
+class Lesson(NamedTuple):
+    """Each array has a row for each state. `losses` and `amounts` have a column for each option."""
+
+    raw: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    losses: np.ndarray  # as shares of what is usually at stake
+    amounts: np.ndarray
 
 
 class Actor(Fitted):
@@ -46,7 +57,7 @@ class Actor(Fitted):
         ]
         layers += [Flatten(2)] if self.kind == "set" else []
         super().__init__(Network(interface.inputs, origin.layers if origin else tuple(layers)))
-        self._standardise, self._rate = standardise, FINE_TUNING_RATE if origin else RATE
+        self._standardise = standardise
         if origin:
             self.flat[:] = self.net.flatten(origin.weights)
         else:
@@ -69,45 +80,57 @@ class Actor(Fitted):
             return self.amounts(self.outputs(state)).clip(*legal)
         return int(np.where(legal, self.outputs(state), -np.inf).argmax())
 
-    def teach(
+    def lesson(
         self,
         world: World,
-        states: np.ndarray,
+        raw: np.ndarray,
         options: Options,
         values: np.ndarray,
         errors: np.ndarray,
-        sessions: int,
-        rng: "np.random.Generator",
-    ) -> None:
-        """Learn to choose what is best, most of all where much is at stake."""
+    ) -> Lesson:
+        """Return what is best in each state, weighted by what is at stake there."""
         losses = np.where(options.legal, values.max(axis=1, keepdims=True) - values, 0)
         stakes = losses.sum(axis=1) / options.legal.sum(axis=1)
         usual = np.median(stakes[stakes > 0]) if stakes.any() else 1.0
         weights = np.clip(np.sqrt(stakes / usual), 0.3, 2)[:, None].astype("f4")
         weights[options.legal.sum(axis=1) == 1] = 1
+        amounts = options.rows[..., world.choices]
         if self.kind == "continuous":
             chances = softmax(values / (2 * SHARPNESS * stakes[:, None] + 1e-3 * usual))
-            targets = np.einsum("sa,sak->sk", chances, options.rows[..., world.choices])
+            targets = np.einsum("sa,sak->sk", chances, amounts)
         else:
-            targets = softmax(
-                values
-                / (SHARPNESS * usual + 0.2 * errors.mean(axis=1, keepdims=True).clip(max=usual))
-            )
-        raw, targets = world.raw(states), targets.astype("f4")
+            doubt = errors.mean(axis=1, keepdims=True).clip(max=usual)
+            targets = softmax(values / (SHARPNESS * usual + 0.2 * doubt))
+        losses = np.where(options.legal, losses / usual, np.inf).clip(max=4)
+        return Lesson(raw, targets.astype("f4"), weights, losses, amounts)
+
+    def habits(self, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the states, and the targets that would leave it as it is in them."""
+        return raw, self.outputs(raw) if self.kind == "continuous" else softmax(self.outputs(raw))
+
+    def teach(
+        self,
+        lesson: Lesson,
+        sessions: int,
+        rng: "np.random.Generator",
+        habits: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> None:
+        """Train until its choices lose next to nothing, while it keeps to any `habits`."""
+        raw, targets, weights = lesson[:3]
+        if habits and len(habits[0]):
+            raw, targets = np.concatenate([raw, habits[0]]), np.concatenate([targets, habits[1]])
+            weights = np.concatenate([weights, np.ones((len(habits[0]), 1), np.float32)])
         for _ in range(sessions):
-            outputs = self.outputs(raw)
+            outputs = self.outputs(lesson.raw)
             if self.kind == "continuous":
-                chosen = (
-                    np.abs(options.rows[..., world.choices] - outputs[:, None])
-                    .sum(axis=-1)
-                    .argmin(axis=1)
-                )
+                chosen = np.abs(lesson.amounts - outputs[:, None]).sum(axis=-1).argmin(axis=1)
             else:
-                chosen = np.where(options.legal, outputs, -np.inf).argmax(axis=1)
-            regret = np.minimum(losses[np.arange(len(raw)), chosen], 4 * usual).mean()
-            if regret < GOOD_ENOUGH * usual and self.is_trained:
+                chosen = outputs.argmax(axis=1)  # with no mask, so that it avoids what is forbidden
+            regret = lesson.losses[np.arange(len(chosen)), chosen].mean()
+            if regret < GOOD_ENOUGH and self.is_trained:
                 break
-            self._descend(raw, targets, weights, STEPS, rng)
+            rate = FINE_TUNING_RATE if self.origin and regret < NEAR else RATE
+            self._descend(raw, targets, weights, STEPS, rate, rng)
 
     def imitate(self, steps: Transitions, count: int, rng: "np.random.Generator") -> None:
         states, weights = steps["state"], np.ones((len(steps), 1), np.float32)
@@ -121,7 +144,7 @@ class Actor(Fitted):
             targets = np.tile([1, 0], (len(steps), 1))
         else:
             targets = steps["action"][:, None] == np.arange(self.interface.actions.outputs)
-        self._descend(states, targets.astype("f4"), weights, count, rng)
+        self._descend(states, targets.astype("f4"), weights, count, RATE, rng)
 
     def _descend(
         self,
@@ -129,6 +152,7 @@ class Actor(Fitted):
         targets: np.ndarray,
         weights: np.ndarray,
         steps: int,
+        rate: float,
         rng: "np.random.Generator",
     ) -> None:
         def gradient(outputs: np.ndarray, batch: np.ndarray) -> np.ndarray:
@@ -143,7 +167,7 @@ class Actor(Fitted):
             raw,
             gradient,
             steps,
-            self._rate,
+            rate,
             rng,
             standardise=self._standardise,
             decay=0 if self.origin else DECAY,

@@ -5,6 +5,7 @@ import numpy as np
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.model.actor import Actor
 from pocketrl.learning.model.planner import Options
+from pocketrl.learning.model.support import Support
 from pocketrl.learning.model.world import World
 
 SPREAD = 1.6  # the most, in standard deviations. A plan never goes where no state was imagined
@@ -50,6 +51,18 @@ def imagined_states(
         outcomes = world.imagine(rows, rng.random((last, 2 + len(world.categories))))
         states[-last:] = np.where(outcomes.going_on[:, None] > 0.5, outcomes.states, states[-last:])
     return states, world.allowed(states), real
+
+
+def unknown_states(
+    world: World, support: Support, count: int, rng: "np.random.Generator"
+) -> np.ndarray:
+    """Return up to `count` coded states from all over the ranges, unlike any that was met."""
+    if world.interface.actions.kind == "set":
+        return np.zeros((0, ITEMS, world.width), np.float32)
+    low, high = world.low.clip(min=-1), np.where(world.state_sizes, world.high + 1, 1)
+    states = rng.uniform(low, high, (count, world.width)).astype(np.float32)
+    states[:, world.categories] //= 1
+    return states[support.strangeness(states) == 1]
 
 
 def options_for(

@@ -10,8 +10,13 @@ from pocketrl.learning.dense import is_trainable
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.exploration import FLOOR, OPENING, near
 from pocketrl.learning.learner import GAMMA, Action, Arrays, Choice, FullLearner, known_scaling
-from pocketrl.learning.model.actor import Actor, softmax
-from pocketrl.learning.model.imagining import beside_prior, imagined_states, options_for
+from pocketrl.learning.model.actor import Actor, Lesson, softmax
+from pocketrl.learning.model.imagining import (
+    beside_prior,
+    imagined_states,
+    options_for,
+    unknown_states,
+)
 from pocketrl.learning.model.planner import CAREFUL, HOPEFUL, Options, Planner
 from pocketrl.learning.model.world import World
 from pocketrl.policy import Interface, PocketError, Policy
@@ -28,6 +33,7 @@ LEAP_SEARCHES, LEAP_EFFORT = 8, 4  # after much new experience; the second multi
 LEAST_CHANCE = 0.01  # of a random action, without which no log could judge another policy
 DARING = 0.15  # the least share of decisions that may explore, where there is a prior
 MOST_DARING = 0.3  # and the most, where a run of bold actions can lead far astray
+LEAST_DEPARTURE = 0.03  # the share of states in which a plan must differ for a file to change
 SOFTNESS = 0.2  # the temperature of a choice, in standard errors
 LUCKS, AMOUNTS = 4, 18  # outcomes that a decision averages, and actions of a range that it weighs
 
@@ -77,6 +83,12 @@ class ModelBased(FullLearner):
     def run_every(self) -> int:
         return max(2 * FEWEST, int(GROWTH * self.seen))
 
+    @property
+    def _recent(self) -> float:
+        """The steps that count: those since the world last changed, and what older ones weigh."""
+        moment, share = self.world.reward.changes[-1] if len(self.world.reward.changes) else (0, 0)
+        return float(self.seen - moment + share * moment)
+
     @classmethod
     def starts_from(cls, policy: Policy) -> bool:
         return is_trainable(policy.layers)
@@ -88,6 +100,7 @@ class ModelBased(FullLearner):
         self.planner = Planner(self.world, self.gamma, rng)
         self.seen = self.fitted = self.searched = self.taught = 0
         self.surprise = self.novelty = self.departure = 0.0
+        self.misjudged = 2.0  # the mean surprise at actions that were unlikely to be taken
         self.patience, self.firm, self.owes_policy = 1.0, self.origin is not None, False
 
     # Acting
@@ -133,7 +146,9 @@ class ModelBased(FullLearner):
             else 1.0
         )
         careful = int(values[:, CAREFUL].argmax())
-        epsilon = max(LEAST_CHANCE, 0 if self.prior else (OPENING / (OPENING + self.seen)) ** 1.5)
+        epsilon = max(
+            LEAST_CHANCE, 0 if self.prior else (OPENING / (OPENING + self._recent)) ** 1.5
+        )
         if self.interface.actions.kind == "continuous":
             coded = options.rows[0, values.argmax(axis=0)][:, self.world.choices]
             spread = max(0.02, (0.15 if self.prior else 1) * (1 + self.seen) ** -0.5)
@@ -168,9 +183,12 @@ class ModelBased(FullLearner):
             surprises = world.reward.surprise(world.reward_rows(fresh), fresh["reward"])
             for each in np.minimum(surprises, 12).tolist():
                 self.surprise = max(self.surprise + each - 2, 0.0)
+            unlikely = (fresh["probability"] < 0.5) | (self.interface.actions.kind == "continuous")
+            for each in np.minimum(surprises[unlikely], 25).tolist():
+                self.misjudged += (each - self.misjudged) / 30
         if self.seen < FEWEST or len(replay) < 2:
             return
-        known, alarmed = min(self.seen, WINDOW), self.surprise > ALARM * self.patience
+        known, alarmed = min(self._recent, WINDOW), self.surprise > ALARM * self.patience
         is_due = self.seen - self.searched >= min(max(GROWTH * known, FEWEST), LONGEST)
         is_behind = not world.moves and self.seen - self.fitted >= max(QUICK_GROWTH * known, 4)
         if alarmed or is_due or not self.fitted:
@@ -198,7 +216,7 @@ class ModelBased(FullLearner):
         is_leap = self.seen > 2 * self.searched + 4 * FEWEST  # so that little can be built on
         moved, world.follows_a_prior = world.moves, self.prior is not None
         world.fit(steps, moments, rng, thorough * (LEAP_SEARCHES if is_leap else SEARCHES))
-        planner.measure(steps, rng)
+        planner.measure(steps, min(max(self.misjudged, 1), 9) ** 0.5, rng)
         self.fitted, self.surprise, self.novelty = self.seen, 0.0, 0.0
         if thorough:
             self.searched, self.owes_policy = self.seen, True
@@ -220,8 +238,18 @@ class ModelBased(FullLearner):
             values, self.owes_policy = planner.values(step)[..., CAREFUL], False
             if options.usual is not None:
                 self.departure = float((values.argmax(axis=1) != options.usual)[:real].mean())
-            if self.departure or not self.origin:
-                self.actor.teach(world, states, options, values, step.errors, 2 * effort, rng)
+            lesson = self.actor.lesson(world, world.raw(states), options, values, step.errors)
+            self._teach(lesson, 2 * effort, rng)
+
+    def _teach(self, lesson: Lesson, sessions: int, rng: "np.random.Generator") -> None:
+        """A policy file is left as it is for a few departures, and wherever nothing is known."""
+        if not (self.origin and self.prior):
+            self.actor.teach(lesson, sessions, rng)
+        elif self.departure < LEAST_DEPARTURE:
+            self.actor.flat[:] = self.prior.flat
+        else:
+            unknown = unknown_states(self.world, self.planner.support, STATES // 3, rng)
+            self.actor.teach(lesson, sessions, rng, self.prior.habits(self.world.raw(unknown)))
 
     def _imitate(self, taught: Transitions, rng: "np.random.Generator") -> None:
         """Make the prior do what the app's rule did."""
@@ -256,7 +284,10 @@ class ModelBased(FullLearner):
 
     def save(self) -> dict[str, np.ndarray]:
         counts = self.fitted, self.searched, self.taught, self.departure, self.patience, self.firm
-        running = {name: np.array(getattr(self, name)) for name in ("seen", "surprise", "novelty")}
+        running = {
+            name: np.array(getattr(self, name))
+            for name in ("seen", "surprise", "novelty", "misjudged")
+        }
         arrays = {"acting": self.actor.flat, "counts": np.array(counts, float), **running}
         arrays |= {"prior": self.prior.flat} if self.prior else {}
         return arrays | (self.planner.save() | self.world.save() if self.fitted else {})
@@ -266,6 +297,7 @@ class ModelBased(FullLearner):
         self.fitted, self.searched, self.taught = map(int, counts)
         self.seen, self.firm = int(arrays["seen"]), bool(firm)
         self.surprise, self.novelty = float(arrays["surprise"]), float(arrays["novelty"])
+        self.misjudged = float(arrays["misjudged"])
         self.actor.flat[:] = arrays["acting"]
         if "prior" in arrays:
             self.prior = self.actor.copy()

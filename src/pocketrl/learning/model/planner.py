@@ -20,7 +20,8 @@ CAUTION = 2.0  # standard errors by which an action must beat the prior's
 MARGIN = 0.02  # and typical rewards
 ROUGHNESS = 0.5  # and errors of the planned value
 SHYNESS = 1.0  # and typical rewards again, in a state unlike any that was met
-LOYALTY = 0.3  # the share of that which the hopeful value heeds too
+LOYALTY = 0.3  # typical rewards that the hopeful value gives up for the same
+YOUTH = 250  # steps, after which a plan needs only twice those margins
 SWEEPS, STEPS, RATE = 8, 50, 1e-2
 SHORTLIST, ROWS_AT_ONCE = 4, 2048
 CAREFUL, HOPEFUL = 0, 1
@@ -62,7 +63,7 @@ class Planner:
         # How much value hangs on each number, then a typical reward, and the critic's error.
         self.facts = np.zeros(len(world.numbers) + 2, np.float32)
         self.setbacks, self.support = Setbacks(world.sizes), Support(world.state_sizes)
-        self.usual_bonus = self.summit = np.float32(0)
+        self.usual_bonus, self.summit, self.wariness = np.float32([0, 0, 1])
         named = interface.actions.kind == "discrete"
         self.tries = np.zeros(
             (world.state_sizes.sum() + 1, interface.actions.outputs * named), "f4"
@@ -131,11 +132,11 @@ class Planner:
         hoped, cost = mean + self._bonus(errors) - self.usual_bonus, typical * (unknown == 1)
         if options.usual is not None and options.doubted is not None:
             apart = _size(doubts - doubts[np.arange(count), options.usual][:, None])
-            margin = CAUTION * apart + MARGIN * typical + ROUGHNESS * roughness
+            margin = self.wariness * (CAUTION * apart + MARGIN * typical + ROUGHNESS * roughness)
             if world.moves:
-                shyness = SHYNESS * typical * self._strangeness(options)
-                margin += CURIOSITY * typical * unknown + shyness
-                hoped -= LOYALTY * options.doubted * shyness
+                strange = self._strangeness(options)
+                margin += typical * (CURIOSITY * unknown + SHYNESS * strange / (1.05 - strange**2))
+                hoped -= LOYALTY * options.doubted * typical * strange
             cost = options.doubted * margin
         elif world.moves:
             hoped += self.setbacks.hope(rows, mean.ravel()).reshape(count, actions)
@@ -159,16 +160,23 @@ class Planner:
         most = MOST_BONUS * self.facts[-2]
         return most * np.tanh(LASTING_OPTIMISM * errors / most)
 
-    def measure(self, steps: Transitions, rng: "np.random.Generator") -> None:
-        """Take from real steps what a plan needs beside the model."""
+    def measure(
+        self, steps: Transitions, overconfidence: float, rng: "np.random.Generator"
+    ) -> None:
+        """Take from real steps what a plan needs beside the model.
+
+        `overconfidence` is by how much the model's errors have exceeded those that it expected.
+        """
         world, rewards = self.world, steps["reward"]
         lasting = world.moves and steps["ended"].any()  # then going on is itself worth something
         self.facts[-2] = max(rewards.std(), lasting * abs(rewards.mean())) or abs(rewards[0]) or 1
+        self.wariness = np.float32(overconfidence * (1 + world.moves * YOUTH / len(steps)))
+        rows = world.rows(steps)
+        self.support.fit(rows[:, : world.width], rng)
         if not world.moves:
             self.usual_bonus = np.float32(0)
             return
-        self.setbacks.fit(rows := world.rows(steps), rewards)
-        self.support.fit(rows[:, : world.width], rng)
+        self.setbacks.fit(rows, rewards)
         # What was done lately earns no bonus, or the hope of more would put off every ending.
         rows = rows[-128:]
         options = Options(rows[:, None], np.ones((len(rows), 1), bool))
@@ -262,7 +270,7 @@ class Planner:
             "critic": self.critic.flat,
             "planned": self.facts,
             "tries": self.tries,
-            "hopes": np.array([self.usual_bonus, self.summit]),
+            "hopes": np.array([self.usual_bonus, self.summit, self.wariness]),
             "setbacks": self.setbacks.table,
             "support": self.support.table,
         }
@@ -270,7 +278,10 @@ class Planner:
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.critic.flat[:], self.facts[:] = arrays["critic"], arrays["planned"]
         self.setbacks.table, self.support.table = arrays["setbacks"], arrays["support"]
-        self.tries[:], (self.usual_bonus, self.summit) = arrays["tries"], arrays["hopes"]
+        self.tries[:], (self.usual_bonus, self.summit, self.wariness) = (
+            arrays["tries"],
+            arrays["hopes"],
+        )
 
 
 def _size(draws: np.ndarray) -> np.ndarray:

@@ -41,9 +41,15 @@ class Posterior:
                 term.weights = np.zeros(term.size(data.sizes))
                 term.variances = np.full(len(term.weights), term.variance)
         self.basis = Basis(terms, data.sizes)
-        self._values, places = self.basis(data.rows)
+        self._values = np.empty((len(data.rows), len(terms)), np.float32)
+        places = np.empty(self._values.shape, np.int32)
+        for start in range(0, len(places), ROWS_AT_ONCE):
+            part = slice(start, start + ROWS_AT_ONCE)
+            self._values[part], places[part] = self.basis(data.rows[part])
         total = self.basis.starts[-1]
-        counts = np.bincount(places.ravel(), (self._values != 0).ravel(), total)
+        counts = np.zeros(total, int)
+        for own, values in zip(places.T, self._values.T, strict=True):
+            counts += np.bincount(own[values != 0], minlength=total)
         self.fitted = np.sort(
             np.argsort(-counts, kind="stable")[: min((counts > 0).sum(), MOST_WEIGHTS)]
         )

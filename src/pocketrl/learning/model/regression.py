@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pocketrl.learning.model import search, terms
+from pocketrl.learning.model.changes import find_change
 from pocketrl.learning.model.posterior import Data, Posterior, chance
 from pocketrl.learning.model.terms import (
     BINS,
@@ -20,7 +21,6 @@ from pocketrl.learning.model.terms import (
 )
 
 WIDEST_STANDING, MOST_STANDING = 100, 320  # weights of one standing term, and of all
-CHANGE_EVIDENCE = 14.0  # in nats, for the best of all the moments at which it could have been
 MOST_CHANGES = 16
 ANEW, LONG_SEARCH = 1.7, 8  # the growth of the rows between two searches from nothing; their rounds
 
@@ -99,9 +99,16 @@ class Regression:
                     rival = Posterior(self._standing(rows, ()), data, 0.5).solve(4)
                     rival = self._search(rival, LONG_SEARCH, hints, rng)
                     posterior = max(posterior, rival, key=search.merit)
-        if moments is not None and self._notice_change(posterior, moments):
-            data = self._data(rows, targets, moments)
-            posterior = Posterior(posterior.terms, data, posterior.noise).solve(4)
+        if moments is not None and find_change(
+            posterior, self._choices(rows), self._since(moments), rng
+        ):
+            # Something that the terms do not yet hold would look the same.
+            posterior = self._search(posterior, LONG_SEARCH, hints, rng)
+            if change := find_change(posterior, self._choices(rows), self._since(moments), rng):
+                start, share = change
+                self.changes = np.vstack([self.changes, (moments[start], share)])[-MOST_CHANGES:]
+                data = self._data(rows, targets, moments)
+                posterior = Posterior(posterior.terms, data, posterior.noise).solve(4)
         self.terms, self.noise = posterior.terms, posterior.noise
         self._basis, self._table = posterior.basis, posterior.table(rng)
 
@@ -199,38 +206,9 @@ class Regression:
                 room -= size
         return standing
 
-    def _notice_change(self, posterior: Posterior, moments: np.ndarray) -> bool:
-        """Look for a moment since which some choice has been off, and fade all that is older.
-
-        The old rows keep as much weight as leaves the terms in doubt by the size of the change.
-        """
-        data = posterior.data
-        residuals, precisions = posterior.errors()
-        pulls = np.clip(residuals * np.sqrt(precisions), -4, 4) * np.sqrt(precisions)
-        groups, since = self._choices(data.rows), self.changes[:, 0].max(initial=-1)
-        lags = np.unique(np.geomspace(4, max((moments >= since).sum() * 0.7, 4), 32).astype(int))
-        if len(moments) < 40:
-            return False
-        stretch = np.searchsorted(lags, np.arange(len(moments))[::-1], side="right")
-        places, size = stretch * (groups.max() + 1) + groups, (len(lags) + 1) * (groups.max() + 1)
-        pull, mass = (
-            np.bincount(places, each, size).reshape(len(lags) + 1, -1).cumsum(axis=0)
-            for each in (pulls, precisions)
-        )
-        # The fit has spread any change over all rows, so the old ones are off the other way.
-        mass = mass[:-1] * (1 - mass[:-1] / (mass[-1] + 1e-12))
-        prior = 1.0 if data.binary else posterior.noise
-        gains = (pull[:-1] ** 2 / (mass + 1 / prior) - np.log1p(mass * prior)) / 2
-        evidence = np.maximum(gains.sum(axis=1), gains.max(axis=1))
-        if evidence.max() < CHANGE_EVIDENCE:
-            return False
-        best = int(evidence.argmax())
-        start = len(moments) - lags[best]
-        size_squared = (pull[best] ** 2 / (mass[best] + 1e-12)).sum() / lags[best]
-        worth = posterior.known.sum() * max(1 / size_squared, 0.5)
-        share = min(worth / data.weights[:start].sum(), 1.0)
-        self.changes = np.vstack([self.changes, (moments[start], share)])[-MOST_CHANGES:]
-        return True
+    def _since(self, moments: np.ndarray) -> int:
+        """Return how many rows have come since the last change."""
+        return int((moments >= self.changes[:, 0].max(initial=-1)).sum())
 
     def save(self) -> dict[str, np.ndarray]:
         facts = np.array([self.offset, self.scale, self.noise, self.binary, self._begun])

@@ -27,9 +27,9 @@ from pocketrl.learning.model.terms import (
 
 Factor = tuple[np.ndarray, int]  # its slopes and its kind
 
-SCREENED = 2048  # the latest rows, by which proposals are ranked
+SCREENED = 1536  # the latest rows, by which proposals are ranked
 KNOTS, COLUMNS, PARENTS = 56, 24, 16  # that one search draws
-PROPOSED, MOST_ADDED = 6, 200  # terms, and weights
+PROPOSED, MOST_ADDED = 8, 200  # terms, and weights
 WIDEST_PARENT, WIDEST_TERM = 50, 4096
 SHRINKAGES = np.array([0.3, 3, 30], np.float32)[:, None, None]  # prior over sampling variance
 BENDS_AT_ONCE, MOST_MOVES, SURE = 4, 5, 3.0  # the last in standard errors
@@ -89,18 +89,7 @@ def propose(
             term = parent.times(*factors[best := int(gains.argmax())])
             term.variance = variances[best]
             ranked.append((gains[best] - cost(parent) - 1.5 - WEIGHT_COST * size, term, parent))
-    # What an action does to the readings is likely to be what it costs, at a price that may vary.
-    for hint in rng.permutation(len(hints))[:1].tolist():
-        keyed = [(), *((key,) for key in keys if sizes[key] <= WIDEST_PARENT)]
-        term = constant(len(sizes)).by(*keyed[rng.integers(len(keyed))]).times(*hints[hint])
-        ranked.append((np.inf, term, term))
-    # A term hides the worth of one that would replace it, so some of those are simply tried.
-    found = [term for term in terms if term.family == FOUND]
-    if found and keys:
-        term, key = found[rng.integers(len(found))], keys[rng.integers(len(keys))]
-        twin = term.by(*{*term.keys} ^ {key})
-        if len(twin.keys) <= MOST_KEYS and twin.size(sizes) <= WIDEST_PARENT:
-            ranked.append((np.inf, twin, twin))
+    ranked += [(np.inf, term, term) for term in _hunches(terms, hints, keys, sizes, rng)]
     chosen: list[Term] = []
     room = MOST_ADDED
     for gain, *pair in sorted(ranked, key=lambda each: -each[0]):
@@ -112,6 +101,30 @@ def propose(
                 chosen.append(term)
                 room -= term.size(sizes)
     return chosen
+
+
+def _hunches(
+    terms: Sequence[Term],
+    hints: Sequence[Factor],
+    keys: list[int],
+    sizes: np.ndarray,
+    rng: "np.random.Generator",
+) -> Iterator[Term]:
+    """Yield terms to try unranked, since a term hides the worth of one that would replace it."""
+    # What an action does to the readings is likely to be what it costs, at a price that may vary.
+    narrow = [key for key in keys if 2 < sizes[key] <= WIDEST_PARENT]
+    price = constant(len(sizes)).by(*narrow[: int(rng.random() < 0.7)])
+    yield from (price.times(*hints[k]) for k in rng.permutation(len(hints))[:2])
+    found = [term for term in terms if term.family == FOUND]
+    if found and keys:
+        term, key = found[rng.integers(len(found))], keys[rng.integers(len(keys))]
+        twin = term.by(*{*term.keys} ^ {key})
+        if len(twin.keys) <= MOST_KEYS and twin.size(sizes) <= WIDEST_PARENT:
+            yield twin
+    hinges = [term for term in found if term.factors == 1 and term.kinds[0] == HINGE]
+    if hinges:  # one that levels off further on
+        slopes = hinges[rng.integers(len(hinges))].slopes[0] * rng.uniform(0.7, 2)
+        yield constant(len(sizes)).times(slopes, RAMP)
 
 
 def _gains(pull: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -244,7 +257,9 @@ def _factors_of(terms: Sequence[Term]) -> list[Factor]:
 def _evaluated(factors: Sequence[Factor], rows: np.ndarray) -> np.ndarray:
     slopes = np.array([each for each, _ in factors], np.float32).reshape(-1, rows.shape[1] + 1)
     low, high = ENDS[[kind for _, kind in factors]].T
-    return np.minimum(np.maximum(rows @ slopes[:, :-1].T + slopes[:, -1], low), high)
+    values = rows @ slopes[:, :-1].T
+    values += slopes[:, -1]
+    return np.minimum(np.maximum(values, low, out=values), high, out=values)
 
 
 def adjust(posterior: Posterior, ordered: np.ndarray, rng: "np.random.Generator") -> Posterior:

@@ -3,6 +3,7 @@
 import numpy as np
 
 KEPT, TESTED = 768, 256  # states
+ROWS_AT_ONCE = 64
 STRANGEST = 4.0
 
 
@@ -31,6 +32,9 @@ class Support:
 
     def _distances(self, states: np.ndarray) -> np.ndarray:
         """Return the square of each one's distance to the nearest."""
+        if len(states) > ROWS_AT_ONCE:
+            starts = range(0, len(states), ROWS_AT_ONCE)
+            return np.concatenate([self._distances(states[k : k + ROWS_AT_ONCE]) for k in starts])
         scales, kept = self.table[0], self.table[1:]
         distances = np.zeros((len(states), len(kept)), np.float32)
         for own, others, scale, named in zip(states.T, kept.T, scales, self._named, strict=True):

@@ -15,7 +15,7 @@ ENDS = np.array([(-np.inf, np.inf), (0, np.inf), (0, 1), (0, 1)], np.float32)
 MOST_KEYS = 3
 BINS = 24  # into which -1..1 is cut, where a number serves as a category
 DRAWS = 12  # from the posterior of the weights
-ROWS_AT_ONCE = 1024
+ROWS_AT_ONCE = 512
 FOUND = -1  # the family of a term that stays only as long as the evidence supports it
 
 

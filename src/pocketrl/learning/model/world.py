@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pocketrl.learning.experience import Transitions, everything_allowed
-from pocketrl.learning.layout import ITEM
+from pocketrl.learning.layout import ITEM, flags_of
 from pocketrl.learning.model.contexts import Contexts
 from pocketrl.learning.model.influence import influence
 from pocketrl.learning.model.regression import Regression, Shape
@@ -56,6 +56,7 @@ class World:
         ]
         self.givens = [k for k in range(len(self.sizes)) if k not in self.choices]
         self.numbers = np.flatnonzero(self.state_sizes == 0)
+        self._flags = flags_of(inputs)[self.numbers]
         self.categories = np.flatnonzero(self.state_sizes)
         self.follows_a_prior = False
         self._start(moves=False)
@@ -150,6 +151,8 @@ class World:
             spare._choose_turns(rows, after, rng)
             if any(each.uses(self.choices) for each in (*spare.turns, spare.ending)):
                 return True
+            read = ~(self._missing(rows) | self._missing(after)).any(axis=1)
+            rows, after = (rows[read], after[read]) if read.mean() > 0.3 else (rows, after)
             numbers = after[:, self.numbers][:, np.ptp(after[:, self.numbers], axis=0) > FINEST]
             needed = EVIDENCE_TO_STAY if self.moves else EVIDENCE_TO_BEGIN
             if numbers.size and influence(rows, self.sizes, self.choices, numbers) > needed:
@@ -175,14 +178,21 @@ class World:
         if not gaps.all():
             self._fit_readings(steps[~gaps], moments[~gaps], rng, searches)
         rows = self.rows(steps)
-        if gaps.any():
-            luck = rng.random((gaps.sum(), 2 + len(self.categories)))
-            steps["next_state"][gaps] = self.raw(self._advance(rows[gaps], luck)[0])
+        unseen = gaps[:, None].repeat(self.width, axis=1)
+        unseen[:, self.numbers] |= self._missing(steps["next_state"])
+        if (some := unseen.any(axis=1)).any():
+            luck = rng.random((some.sum(), 2 + len(self.categories)))
+            guesses = self.raw(self._advance(rows[some], luck)[0])
+            steps["next_state"][some] = np.where(unseen[some], guesses, steps["next_state"][some])
         whole = np.hstack([rows, self.coded(steps["next_state"])])
         if searches:
             self.ending.choose(whole, steps["ended"], rng)
         self.ending.count(whole, steps["ended"])
         return steps
+
+    def _missing(self, states: np.ndarray) -> np.ndarray:
+        """Return [states, numbers]: whether each is only a stand-in."""
+        return (states[:, self._flags] > 0) & (self._flags >= 0)
 
     def _fit_readings(
         self, steps: Transitions, moments: np.ndarray, rng: "np.random.Generator", searches: int
@@ -194,6 +204,8 @@ class World:
             turn.count(rows, (after[:, column] - relative * rows[:, column]) % self.sizes[column])
         searched = rng.permutation(len(self.numbers)) < SEARCHED_READINGS
         errors = np.zeros((len(rows), len(self.numbers)), np.float32)
+        read = ~(self._missing(rows) | self._missing(after))
+        read |= ~read.any(axis=0)
         for k, (drift, column) in enumerate(zip(self.drifts, self.numbers, strict=True)):
             before, reached, free = rows[:, column], after[:, column], np.ones(len(rows), bool)
             if drift.terms:  # a reading that stopped at an end of its range would have gone on
@@ -201,11 +213,12 @@ class World:
                 low, high = self.low[column], self.high[column]
                 free = ~(((reached <= low) & (guess < low)) | ((reached >= high) & (guess > high)))
                 free |= free.mean() < 0.8
+            free = free & read[:, k] if (free & read[:, k]).any() else read[:, k]
             drift.fit(
                 rows[free], (reached - before)[free], moments[free], rng, searches * searched[k]
             )
             guess = before + drift(rows)[:, 0]
-            errors[:, k] = reached - guess.clip(self.low[column], self.high[column])
+            errors[:, k] = (reached - guess.clip(self.low[column], self.high[column])) * read[:, k]
         errors = errors[-4 * KEPT_RESIDUALS :][
             rng.permutation(min(len(errors), 4 * KEPT_RESIDUALS))[:KEPT_RESIDUALS]
         ]
