@@ -15,6 +15,7 @@ INPUTS = Inputs((Field("x", (2,), 0, 10), Field("kind", categories=3)))
     "layers",
     [
         (Dense(3),),
+        (Dense(5, "relu"), Dense(3, "tanh")),
         (Dense(7, "tanh"), Dense(5, "relu"), Dense(3)),
         (Standardize(), Dense(6, "relu"), Dense(4), Dueling()),
     ],
@@ -46,4 +47,4 @@ def test_adam_is_optaxs():
 
 def test_other_networks_are_not_trainable():
     assert not is_trainable((Flatten(2), Dense(3)))
-    assert not is_trainable((Dense(3, "tanh"),))
+    assert not is_trainable((Dense(3, "relu"),))

@@ -102,9 +102,37 @@ def test_values_reach_the_exact_answer_where_actions_last():
     np.testing.assert_allclose(values, [[5.6, 7], [10, 6.6]], atol=0.1)
 
 
-@pytest.mark.parametrize("lead, size, wanted", [(0, 192, 0), (0.1, 24, 0), (0.4, 192, 1)])
+@pytest.mark.parametrize("lead, size, wanted", [(0, 192, 0), (0.1, 24, 0), (0.4, 384, 1)])
 def test_a_shipped_policy_is_left_only_on_evidence(lead, size, wanted):
     weights = [{"w": np.zeros((1, 2), "f4"), "b": np.float32([1, 0])}]
     always_a = Policy(ONE, (Dense(2),), weights, "logits", training={"algo": "ppo"})
     learner = shown(ModelBased(origin=always_a), bandit(size, lambda x, a, t: 0.3 + lead * a))
     assert learner.policy().act([[-0.5], [0.5]]).tolist() == [wanted] * 2
+
+
+ODD = {
+    "nothing varies": {"state": 0, "next_state": 0, "reward": 3},
+    "every step ends": {"ended": True},
+    "every step is a gap": {"gap": True},
+    "huge rewards": {"reward": np.arange(40) % 3 * 3e11},
+    "tiny rewards": {"reward": np.arange(40) % 3 * 1e-12},
+    "one action": {"action": 0, "taught": True, "probability": 1},
+}
+
+
+@pytest.mark.parametrize("odd", ODD)
+@pytest.mark.parametrize("kept", [2, 40])
+def test_odd_experience_leaves_it_finite_and_able_to_choose(odd, kept, monkeypatch):
+    monkeypatch.setattr("pocketrl.learning.model.learner.STATES", 64)
+    monkeypatch.setattr("pocketrl.learning.model.actor.STEPS", 5)
+    monkeypatch.setattr("pocketrl.learning.model.planner.STEPS", 5)
+    records, rng = bandit(40, lambda x, a, t: 0.5), np.random.default_rng(0)
+    records["next_state"][:, 0] = records["action"] - 0.5
+    for name, value in ODD[odd].items():
+        records[name] = value
+    learner = shown(ModelBased(), records[:0])
+    with np.errstate(over="raise", invalid="raise", divide="raise"):
+        for end in (20, 40):
+            learner.learn(records[:end][-kept:], records[end - 20 : end], rng)
+        assert 0 < learner.choose(np.float32([0]), np.ones(2, bool), 0, rng).probability <= 1
+    assert all(np.isfinite(array).all() for array in learner.save().values())

@@ -63,7 +63,8 @@ class Planner:
         # How much value hangs on each number, then a typical reward, and the critic's error.
         self.facts = np.zeros(len(world.numbers) + 2, np.float32)
         self.setbacks, self.support = Setbacks(world.sizes), Support(world.state_sizes)
-        self.usual_bonus, self.summit, self.wariness = np.float32([0, 0, 1])
+        self.usual_bonus = self.summit = np.float32(0)
+        self.wariness = np.float32(1)
         named = interface.actions.kind == "discrete"
         self.tries = np.zeros(
             (world.state_sizes.sum() + 1, interface.actions.outputs * named), "f4"

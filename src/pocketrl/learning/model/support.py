@@ -17,7 +17,7 @@ class Support:
         """Scale the columns so that few states lie further than 1 from the nearest that is kept."""
         states = rng.permutation(states)
         scales = np.where(self._named, 1, 1 / (states.std(axis=0) + 1e-3))
-        tested = states[: min(TESTED, len(states) // 4)]
+        tested = states[: min(TESTED, len(states) // 4 or 1)]
         self.table = np.vstack([scales, states[len(tested) :][:KEPT] * scales], dtype=np.float32)
         usual = np.sqrt(np.quantile(self._distances(tested), 0.9)) + 0.05
         self.table = np.vstack([scales, states[:KEPT] * scales], dtype=np.float32) / np.float32(
