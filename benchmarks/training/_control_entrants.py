@@ -15,7 +15,7 @@ from benchmarks import harness
 
 SOLVED = {"Pendulum-v1": -200, "pendulum": -200, "HalfCheetah-v5": 5000}
 CHECK_GROWTH = 1.1  # of the steps, between a peer's checks
-FIRST_CHECK = {"Pendulum-v1": 1000, "pendulum": 1000, "HalfCheetah-v5": 20_000}
+FIRST_CHECK = {"Pendulum-v1": 1000, "pendulum": 1000, "HalfCheetah-v5": 10_000}
 UPDATES = 10_000
 # RLtools' defaults, in our words.
 EQUAL = {
