@@ -1,6 +1,7 @@
 """`pocketrl eval LOG` and `pocketrl train LOG`."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -75,6 +76,8 @@ def test_a_policy_is_trained_from_a_persons_own_table(make, tmp_path):
     [
         "Fan log\n\n"
         + CLEAN.title().replace("Hall", "hall").replace("Study", "study").replace("O", "o"),
+        re.sub(r"2026-03-(..) 09:00", lambda day: f"{46081 + int(day[1])}.375", CLEAN),
+        CLEAN.replace(",-1", ",\N{MINUS SIGN}1"),
         CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n;;;;\r\n"),
         "\n".join([CLEAN.splitlines()[0], *CLEAN.splitlines()[:0:-1]]),
         *(
@@ -100,6 +103,7 @@ def test_a_table_may_be_saved_in_many_ways(tmp_path, text):
         ("0.25", "good", "line 3: reward must be a number"),
         (",on,", ",,", "line 2: The action is missing"),
         ("2026-03-13", "Friday", "time must be seconds, or dates"),
+        (CLEAN, "", "The file is empty"),
         ("room", "Celsius", "Two columns have the same name"),
     ],
 )

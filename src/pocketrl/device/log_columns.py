@@ -2,9 +2,10 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Set
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from pocketrl.base.sheet import NUMBERS, TOTAL, Sheet, plain_number
 from pocketrl.base.text import Place, parse_json, read_lines
 
 MAX_DECISIONS = 1_000_000
+SPREADSHEET_EPOCH = datetime(1899, 12, 30)  # from which a date that lost its format counts days
 EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 DAYS = (
@@ -41,7 +43,8 @@ class Columns:
         self.path, self.mark = path, "."
         if path.suffix.lower() in (".csv", ".tsv"):
             sheet = Sheet(path, wanted, fold)
-            header = sheet.header
+            if not (header := sheet.header):
+                raise Place(path).error("The file is empty.")
             rows = [row for row in sheet.rows(MAX_DECISIONS) if not TOTAL.fullmatch(row[1][0])]
             self.mark = sheet.decimal_mark(
                 (line, cell, False) for line, cells in rows for cell in cells if cell[-1:].isdigit()
@@ -57,7 +60,7 @@ class Columns:
                 f"Two columns have the same name, among {', '.join(header):.300}."
             )
         self.cells = {
-            fold(name): [_unescaped(cells[k]) for _, cells in rows]
+            fold(name): [_plain(cells[k]) for _, cells in rows]
             for k, name in enumerate(header)
             if fold(name)
         }
@@ -105,6 +108,9 @@ class Columns:
         cells = [" ".join(cell.split()) for cell in self.cells[name]]
         if self.is_numeric(name):
             seconds = self.numbers(name, -1e15, 1e15)
+            if ((seconds > 36_500) & (seconds < 73_000)).all() and (seconds % 1).any():
+                days = (SPREADSHEET_EPOCH + timedelta(days) for days in seconds.tolist())
+                return np.array([round(moment.timestamp()) for moment in days], float)
             if np.isfinite(seconds).all():
                 return seconds / 1000 if seconds.min() > 1e11 else seconds
         readings = []
@@ -136,6 +142,7 @@ def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + key, value if isinstance(value, str) else json.dumps(value)
 
 
-def _unescaped(cell: str) -> str:
-    """Undo what keeps a spreadsheet from running an exported cell."""
+def _plain(cell: str) -> str:
+    """Spell like text alike, and undo what keeps a spreadsheet from running an exported cell."""
+    cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
     return re.sub(r"^'(?=[=+\-@])", "", cell)
