@@ -1,4 +1,4 @@
-"""Tasks to which no default was tuned. Each returns the mean reward of a decision in its last part.
+"""Further tasks. Each returns the mean reward of a decision in its last part.
 
 With `rule=True` a hand rule chooses, or the best action where that is known.
 """

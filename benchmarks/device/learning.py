@@ -168,8 +168,6 @@ def score(world, options, settings, convert=float, *, seed, days, episodes):
 
 WITHOUT = {
     "nothing": {},
-    "curiosity": {"curiosity": lambda tries, legal, ended: 0},
-    "attainable": {"attainable": lambda targets, *rest: targets},
     "common_error": {"common_error": lambda targets, values: 0},
     "input_statistics": {"input_statistics": lambda states, one_hot: (0, 1)},
     "decay": {"decay": lambda weights, *rest: 0 * weights},
@@ -177,7 +175,6 @@ WITHOUT = {
 NEEDING = {
     "notifications": SUITES["cases"]["notifications (17.6)"],
     "battery": SUITES["cases"]["battery, comfort -10 (37.2)"],
-    "corridor": ("corridor", {}, CORRIDOR),
     "heater + 100": heater(1, 100),
 }
 

@@ -120,7 +120,7 @@ def test_the_anchor_follows_a_fleet_as_its_experience_doubles_and_is_saved(promi
 def test_a_learner_saved_without_an_anchor_keeps_what_it_knows(promising):
     saved = trained(DQN(origin=promising), stays(*[0] * 20), 5).save()
     dqn = trained(DQN(origin=promising), stays(), 0)
-    dqn.load({name: saved[name] for name in ("weights", "reward_range", "tries", "counters")})
+    dqn.load({name: saved[name] for name in ("weights", "tries", "counters")})
     assert (dqn.anchor.weights == saved["weights"][2]).all()
 
 

@@ -28,7 +28,6 @@ FIRST_RUN = 16  # transitions needed before the first update
 SCARCE = 1500  # beyond this many transitions, runs thin out and weight decay eases
 RUN_EVERY = (2, 24)
 INPUT_CLIP, INPUT_TRACKING = 5.0, 0.02
-OPTIMISM = 1.0  # the bonus for reaching an untried action, in spreads of the rewards
 MARGIN = 0.1  # by which a taught or an allowed action should lead, in spreads of the targets
 SETTLED_RUNS = 200  # the first runs move fast, which would undo weights that are already trained
 TEACHING_LASTS = 3  # times as many steps of its own as the agent was taught
@@ -124,7 +123,6 @@ class DQN(FullLearner):
         self.online, self.frozen, self.averaged = self._flat[:3]
         self._online, self._frozen, self._averaged = map(self.net.views, self._flat[:3])
         self.familiarity = Familiarity(interface.inputs, actions)
-        self._reward_range = np.zeros(2, np.float32)
         self.runs = self.updates = self.seen = self.taught = 0
 
     def values(self, state: np.ndarray) -> np.ndarray:
@@ -175,26 +173,14 @@ class DQN(FullLearner):
             flush_tiny(self._flat)
 
     def _targets(self, sample: Transitions, next_states: np.ndarray) -> np.ndarray:
-        rewards, (low, high) = sample["reward"], self._reward_range
-        self._reward_range[:] = rewards.min(initial=low), rewards.max(initial=high)
-        targets = q_target(
+        return q_target(
             np,
-            rewards,
+            sample["reward"],
             np.float32(self.gamma) * ~sample["ended"],
             self.net.by_batch(self._frozen, next_states),
             sample["next_legal"],
             self.net.by_batch(self._averaged, next_states),
         )
-        if self.origin:
-            return targets
-        # Until something has paid, costs alone would teach it to stay where it is.
-        searching = self._reward_range[1] == 0 and not self.taught
-        bonus = OPTIMISM * rewards.std() if searching else 0
-        targets = terms.attainable(targets, self._reward_range, self.gamma, bonus)
-        if bonus:
-            tries = self.familiarity.tries(sample["next_state"])
-            targets += bonus * terms.curiosity(tries, sample["next_legal"], sample["ended"])
-        return targets
 
     def _decay(self, rate: float) -> None:
         """Pull the weights towards 0, or towards the anchor."""
@@ -294,11 +280,10 @@ class DQN(FullLearner):
         counters = np.array([self.runs, self.updates, self.seen, self.taught], np.int64)
         counted = {"tries": self.familiarity.counts, "counters": counters}
         anchor = self.anchor.save() if self.anchor else {}
-        return {"weights": self._flat, "reward_range": self._reward_range, **counted, **anchor}
+        return {"weights": self._flat, **counted, **anchor}
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._flat[:], self.familiarity.counts[:] = arrays["weights"], arrays["tries"]
-        self._reward_range[:] = arrays["reward_range"]
         self.runs, self.updates, self.seen, self.taught = arrays["counters"].tolist()
         if self.anchor:
             self.anchor.load(arrays, self.averaged)

@@ -5,25 +5,7 @@
 
 import numpy as np
 
-from pocketrl.learning.learner import GAMMA
-
-LONGEST_HORIZON = 10_000  # steps, where gamma sets none
 INPUT_SPREAD, LEAST_SPREAD = 0.7, 0.05
-
-
-def curiosity(tries: np.ndarray, legal: np.ndarray, ended: np.ndarray) -> np.ndarray:
-    """Return 1 where a step led to an untried action, fading fast as that is tried.
-
-    As a bonus it draws the agent to the edge of what it knows, even past a cost. `tries` and
-    `legal` are [..., A], of the next state.
-    """
-    return (~ended / (1 + np.where(legal, tries, np.inf).min(axis=-1)) ** 2).astype(np.float32)
-
-
-def attainable(targets: np.ndarray, rewards: np.ndarray, gamma: float, bonus: float) -> np.ndarray:
-    """Keep targets within what the least and the most of `rewards` could add up to."""
-    low, high = rewards / np.float32(max(1 - gamma, 1 / LONGEST_HORIZON))
-    return np.clip(targets, low, high + bonus / (1 - min(gamma, GAMMA)))
 
 
 def common_error(targets: np.ndarray, values: np.ndarray) -> float:
