@@ -95,7 +95,7 @@ def test_a_reward_counts_in_full_once_other_devices_have_seen_its_like():
         admitted(influence, device, 1)
     restarted = Influence()
     restarted.load(influence.save())
-    assert [admitted(restarted, device, 1000)[0] for device in (0, 0, 1, 2)] == [2, 2, 2, 1000]
+    assert [admitted(restarted, device, 1000)[0] for device in (0, 0, 1, 2)] == [1, 1, 1, 1000]
 
 
 def test_a_flood_counts_for_a_bounded_number_of_steps_a_day():

@@ -94,6 +94,20 @@ def test_six_rewards_that_are_a_thousand_times_too_large_flip_nothing(service, m
         assert choices(service.fleets.policy(fleet)) == [0, 1]
 
 
+@pytest.mark.parametrize("learner", ["model", "q-learning"])
+def test_the_wild_rewards_of_a_fleets_very_first_device_are_bounded_afterwards(service, learner):
+    fleet, service.eager = service.fleet(), False
+    agents = [service.agent(fleet, seed=k, **FAN, learner=learner, epsilon=1) for k in range(4)]
+    own = [Life(agent, Fan(), k) for k, agent in enumerate(agents)]
+    for _ in range(3):
+        agents[0].reward(agents[0].decide(celsius=35, allowed="off"), 1000)
+        agents[0].end_episode(celsius=35)
+    agents[0].train()
+    service.settle()
+    side_by_side(service, own, days=1, syncs=2)
+    assert choices(service.fleets.policy(fleet)) == [0, 1]
+
+
 @pytest.mark.parametrize("mode", ["shared", "federated"])
 def test_only_a_rehearsal_with_the_link_set_up_is_uploaded(service, mode, tmp_path):
     options = {"sensors": [Sensor("cell", categories=10)], "actions": ["left", "right"], **SMALL}

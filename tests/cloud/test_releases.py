@@ -50,7 +50,11 @@ def until_decided(service, fleet, own, days):
 def test_an_optimal_table_is_not_given_up_for_what_ten_devices_saw(service, file):
     shipped = file(lives.lake_policy())
     fleet, learned = service.fleet(policy=shipped), []
-    for k in range(10, 20):
+    with Client(service.cloud(fleet), states=16, actions=4, background=False) as lucky:
+        for _ in range(64):  # so that what the server learns is sure to go in circles
+            lucky.update_model(0, 3, 15, 1.0, True)
+        assert service.connect(lucky).flush(seconds=60)
+    for k in range(10):
         with service.agent(fleet, seed=k, policy=shipped, **LAKE) as agent:
             agent.train()
             side_by_side(service, [Life(agent, gymnasium.make("FrozenLake-v1"), k)], 2, syncs=2)

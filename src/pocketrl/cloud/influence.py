@@ -21,6 +21,19 @@ class Influence:
         self._day = 0
         self._today: dict[int, int] = {}  # each device's steps
 
+    @property
+    def devices(self) -> int:
+        return len(self._ranges)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the most that a reward may count for now."""
+        low, high = self._vouched or (0, 0)
+        if low == high:  # this may be the first goal that anyone has reached
+            return -np.inf, np.inf
+        is_click = (low, high) == (0, 1)  # which a learner can model as a chance
+        return (low, high) if is_click else (2 * low - high, 2 * high - low)
+
     def admit(
         self, device: int, time: float, records: Transitions, counts: np.ndarray, seed: int
     ) -> tuple[Transitions, np.ndarray]:
@@ -40,9 +53,7 @@ class Influence:
             ends = zip(*self._ranges.values(), strict=True)
             least, most = (heapq.nlargest(witnesses, each)[-1] for each in ends)
             self._vouched = -least, most
-        low, high = self._vouched
-        # Where the others have seen only one reward, this may be the first goal that was reached.
-        return rewards.clip(2 * low - high, 2 * high - low) if low < high else rewards
+        return rewards.clip(*self.bounds)
 
     def _share(self, device: int, time: float, steps: int) -> float:
         if (day := int(time // DAY)) > self._day:

@@ -25,6 +25,7 @@ REPLAY, REPLAY_BYTES = 200_000, 64 * 2**20
 SLICE = 500  # transitions or updates between two chances to pause
 MOST_RUNS, HURRIED_RUNS = 1000, 10  # for the batches that are read together
 MOST_REPEATS = 64  # of one merged record in a replay
+MIXED, MOST_MIXED = 24, 8192  # of the latest transitions: for each device, and in all
 OWN = "fleet."  # begins the names of the saved arrays that are not the learner's
 
 Values = Callable[[np.ndarray], np.ndarray]
@@ -71,6 +72,7 @@ class Model(ABC):
         self.left_out: set[int] = set()
         self.waiting: list[int] = []
         self._influence = Influence()
+        self._bounds = self._influence.bounds
         self._translations: dict[int, Translation] = {}
 
     @abstractmethod
@@ -132,7 +134,14 @@ class Model(ABC):
         """Return the steps of uploads that it has learned from, within the same bounds."""
         influence = Influence()
         parts = [_spread(*self._admitted(batch, influence), REPLAY) for batch in batches]
-        return np.concatenate([blank(self.recipe.layout.interface, 0), *parts])
+        steps = np.concatenate([blank(self.recipe.layout.interface, 0), *parts])
+        steps["reward"] = steps["reward"].clip(*influence.bounds)
+        return steps
+
+    def _narrowed(self) -> bool:
+        """Whether the bounds on rewards have closed in on some that were let through before."""
+        before, self._bounds = self._bounds, self._influence.bounds
+        return self._bounds[0] > before[0] or self._bounds[1] < before[1]
 
     def _admitted(self, batch: Batch, influence: Influence) -> tuple[Transitions, np.ndarray]:
         records, counts = self.records(batch)
@@ -169,6 +178,8 @@ class Planned(Model):
     def absorb(self, batches: Sequence[Batch], hurry: bool) -> Iterator[None]:
         for batch in batches:
             records, counts = self._admitted(batch, self._influence)
+            if self._narrowed():
+                self.learner.clip_rewards(*self._bounds)
             for start in range(0, len(records), SLICE):
                 part = slice(start, start + SLICE)
                 self.learner.absorb(records[part], counts[part].tolist())
@@ -224,7 +235,16 @@ class Trained(Model):
 
     def recall(self, batches: Iterable[Batch]) -> None:
         self.replay = Replay(self.learner.interface, self.replay.capacity)
-        self.replay.add(self.replayed(batches))
+        steps = self.replayed(batches)
+        if self._mixes:  # in stretches, so that a real change still shows
+            size = min(self._influence.devices * MIXED, MOST_MIXED)
+            steps = steps[np.argsort(np.arange(len(steps)) + size * self._rng.random(len(steps)))]
+        self.replay.add(steps)
+
+    @property
+    def _mixes(self) -> bool:
+        """Whether one odd device's run of steps could pass for a change of everyone's world."""
+        return self.learner.heeds_order and self._influence.devices > 2
 
     def absorb(self, batches: Sequence[Batch], hurry: bool) -> Iterator[None]:
         runs = HURRIED_RUNS if hurry else max(MOST_RUNS // len(batches), 1)
@@ -232,6 +252,9 @@ class Trained(Model):
             before = {name: array.copy() for name, array in self.learner.save().items()}
             admitted = (self._admitted(batch, self._influence) for batch in group)
             steps = np.concatenate([_spread(*each, self.replay.capacity) for each in admitted])
+            if self._narrowed():
+                for kept in (steps, self.replay.transitions):
+                    kept["reward"] = kept["reward"].clip(*self._bounds)
             yield from self._train(steps, -(-len(steps) // runs))
             try:
                 self.learner.check(self.learner.share())
@@ -246,10 +269,14 @@ class Trained(Model):
             self.experience += sum(batch.transitions for batch in group)
 
     def _train(self, waiting: Transitions, least: int) -> Iterator[None]:
+        devices, upload = self._influence.devices, len(waiting)
         while len(waiting):
             size = max(self.learner.run_every, least)
             fresh, waiting = waiting[:size], waiting[size:]
             self.replay.add(fresh)
+            if self._mixes:
+                latest = self.replay.transitions[-min(devices * max(upload, MIXED), MOST_MIXED) :]
+                latest[:] = latest[self._rng.permutation(len(latest))]
             with np.errstate(all="ignore"):
                 self.learner.learn(self.replay.transitions, fresh, self._rng)
             yield

@@ -108,6 +108,14 @@ class Dyna:
             for cell, after, times, action, reward, ended in steps
         ]
 
+    def clip_rewards(self, low: float, high: float) -> None:
+        """Hold the mean reward of each outcome so far within bounds."""
+        for pair in self.model.pairs:
+            for outcome in pair.outcomes.values():
+                if not low <= outcome[1] <= high:
+                    outcome[1] = min(max(outcome[1], low), high)
+                    self._update(pair)
+
     @property
     def settled(self) -> bool:
         return not (self._unspread if self.sweeps else self._owed)

@@ -61,6 +61,7 @@ class FullLearner(Learner):
         shared: The names of the arrays that a fleet publishes; none if it cannot join one.
         federated: Those of them that hold no readings; none if all do.
         has_values: Whether its policy gives returns, and not only preferences.
+        heeds_order: Whether it takes a run of unusual steps for a change of the world.
         epsilon: The chance of a random action, which the agent keeps up to date.
         memory: What it carries from one decision of an episode to the next.
     """
@@ -74,6 +75,7 @@ class FullLearner(Learner):
     shared: ClassVar[tuple[str, ...]] = ()
     federated: ClassVar[tuple[str, ...]] = ()
     has_values: ClassVar[bool] = True
+    heeds_order: ClassVar[bool] = False
     epsilon = 0.05
     memory: Arrays = MappingProxyType({})
 

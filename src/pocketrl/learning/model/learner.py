@@ -54,7 +54,7 @@ class ModelBased(FullLearner):
     kind = "model"
     decides = ("discrete", "continuous", "set")
     shared = federated = ("acting",)
-    has_values = False
+    has_values, heeds_order = False, True
 
     def __init__(
         self,
