@@ -34,6 +34,10 @@ def choose_settings(
     layers = [defaults["compiled"]] if factory.compiled else []
     layers += [defaults["pixels"]] if pixels else []
     layers += [defaults["images"]] if factory.interface.inputs.has_images and not pixels else []
+    actions = factory.interface.actions
+    has_joints = actions.kind == "continuous" and actions.outputs > 1
+    if has_joints and not (layers or factory.is_single or changes.get("memory")):
+        layers = [defaults["joints"]]
     layers += [defaults["single"]] if factory.is_single else []
     for table in factory.rules.settings if factory.rules else ():
         layers.append(table.get("pixels", {}) if pixels else table)
