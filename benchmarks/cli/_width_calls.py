@@ -228,6 +228,17 @@ def evaluating(episodes):
     print(scores[0].estimate(), scores[0].to_dict())
 
 
+def varying(episodes):
+    from pocketrl.api import evaluate_across, plot_scores
+    from pocketrl.worlds import Constant
+
+    gravity = Constant.around("g", 10, 0.2)
+    values = {gravity.name: [gravity.low, gravity.high]}
+    variation = evaluate_across("Pendulum-v1", ["random"], values, episodes=episodes)
+    print(variation.to_list())
+    plot_scores(variation, "a.png")
+
+
 def reporting():
     from pocketrl.api import report_runs
 
@@ -294,6 +305,30 @@ def living():
         agent.run(seconds=0.001)
         agent.stop()
     erase(archive("fan"))
+
+
+def heating(decisions):
+    import asyncio
+
+    from pocketrl.device import Agent, ModelBased, Range, Sensor
+
+    async def turn(set_point):
+        await asyncio.sleep(0)
+
+    async def live(agent):
+        for k in range(decisions):
+            await agent.observe_once_async(room=None if k % 9 == 0 else 15 + k % 10)
+
+    with Agent(
+        "heater",
+        sensors=[Sensor("room", low=10, high=30).or_missing()],
+        actions=Range("set_point", 16, 24, turn),
+        rewards=lambda state, action, after: -abs(action - 21),
+        learner=ModelBased(),
+        train_on_battery=True,
+    ) as agent:
+        asyncio.run(live(agent))
+        agent.train(force=True)
 
 
 def own_learner(steps):

@@ -39,6 +39,7 @@ CASES = {
     "train CartPole-v1": train("CartPole-v1", 1000, 20_000),
     "train --algo a2c": train("cartpole --algo a2c", 1000, 100_000, after=PPO),
     "train --algo dqn": train("cartpole --algo dqn", 2000, 10_000, after=PPO),
+    "train --algo sac": train("pendulum --algo sac", 2000, 20_000, after=PPO),
     "train parking-1": Case("pocketrl train parking-1"),
     "train --seeds": Case(
         "pocketrl train cartpole --steps 1000 --seeds {n}", 1, 2, "seeds", after=PPO
@@ -80,6 +81,7 @@ CASES = {
     "export, ONNX": Case(
         "pocketrl export policy.npz a.onnx", 1000, 300_000, "weights", "policy_file"
     ),
+    "export, C": Case("pocketrl export policy.npz a.h", 1000, 300_000, "weights", "policy_file"),
     "export, Core ML": Case(
         "pocketrl export policy.npz a.mlmodel", 1000, 300_000, "weights", "policy_file"
     ),
@@ -115,6 +117,7 @@ CASES = {
     "fleet delete": fleet("delete all --yes"),
     "train()": Case("training {n}", 1000, 100_000, "steps", after=PPO),
     "evaluate(), Comparison": Case("evaluating {n}", 2, 1000, "episodes", after=PPO),
+    "evaluate_across(), plot_scores()": Case("varying {n}", 2, 100, "episodes"),
     "report_runs()": Case("reporting", 2, 20, "runs", "runs"),
     "export()": Case("exporting", 1000, 300_000, "weights", "policy_file"),
     "sweep.run()": Case("sweeping", given="sweep_file", after=PPO),
@@ -126,6 +129,7 @@ CASES = {
     "Agent.train": Case("learning dqn", 20, 2000, "decisions", "store"),
     "Agent.train, tables": Case("learning q-learning sarsa", 20, 2000, "decisions", "store"),
     "Agent, other calls": Case("living", 20, 2000, "decisions", "store"),
+    "Agent, a Range": Case("heating {n}", 20, 200, "decisions"),
     "Learner, Replay": Case("own_learner {n}", 100, 10_000, "steps"),
     "Client, offline": Case("offline {n}", 10, 300, "steps"),
     "DewExecutor, dew": Case("executing {n}", 1, 300, "jobs", after=RUN),
