@@ -79,6 +79,7 @@ class Replay:
         frame = env.observations.shape[2 if env.stack > 1 else 1 :]
         width = 0 if env.masks is None else env.action_count
         numbers = rollout.actions.shape[2]  # of one action
+        self._is_one_choice = env.interface.actions.is_one_choice
         self.slots = Slots(
             np.ones((size, width), np.uint8),
             np.zeros(size, np.int8),
@@ -139,6 +140,8 @@ class Replay:
     def arrays(self) -> dict[str, np.ndarray]:
         frames = np.asarray(self._store.frames) if self._store else self._frames
         slots = {"frames": frames, **self.slots._asdict()}
+        if self._is_one_choice:  # which a checkpoint keeps as whole numbers
+            slots["actions"] = self.slots.actions[:, 0].astype(np.int32)
         return {
             **{f"replay.{name}": part for name, part in slots.items()},
             "heads": self._heads,
