@@ -92,14 +92,15 @@ def postgresql(options=""):
     It listens only on a socket in its own folder.
     """
     with tempfile.TemporaryDirectory() as folder:
-        user = {}
+        as_user = []
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            user = {"user": "nobody", "extra_groups": []}
+            # Popen's own `user` forks, which hangs in OpenBLAS while a server's thread is in it.
+            as_user = ["setpriv", "--reuid=nobody", "--clear-groups"]
             shutil.chown(folder, "nobody")
 
         def control(*arguments):
-            command = [PG_CTL, "--silent", "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, cwd=folder, stdout=subprocess.DEVNULL, **user)
+            command = [*as_user, PG_CTL, "--silent", "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, check=True, cwd=folder, stdout=subprocess.DEVNULL)
 
         control("initdb", "-o", "--no-sync --auth=trust --username=test --encoding=UTF8 --locale=C")
         starting = "-l", f"{folder}/log", "-o", f"{options} -h '' -k {folder}"
