@@ -11,13 +11,19 @@ from pocketrl.learning.anchor import Anchor
 from pocketrl.learning.dense import DenseNet, adam_step, flush_tiny, is_trainable
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.grid import Familiarity
-from pocketrl.learning.learner import GAMMA, Arrays, FullLearner, known_scaling, learning_rates
+from pocketrl.learning.learner import (
+    GAMMA,
+    Arrays,
+    FullLearner,
+    hidden_widths,
+    known_scaling,
+    learning_rates,
+)
 from pocketrl.learning.targets import q_target
 from pocketrl.policy import Interface, Network, PocketError, Policy
 from pocketrl.policy.distributions import pick
 from pocketrl.policy.layers import Dense, Dueling, Standardize
 
-HIDDEN = (64, 64)
 MAX_LAYERS, MAX_UNITS, MAX_WEIGHTS = 30, 4096, 2**23
 RATE, FINE_TUNING_RATE = 5e-3, 5e-4
 ANCHORING = 2  # the pull towards a policy file, beside weight decay from nothing
@@ -72,10 +78,7 @@ class DQN(FullLearner):
         scaling: str = "measured",
         origin: Policy | None = None,
     ) -> None:
-        hidden = HIDDEN if hidden is None else hidden
-        if not isinstance(hidden, Sequence) or len(hidden) > MAX_LAYERS:
-            raise PocketError(f"hidden must list up to {MAX_LAYERS} widths, such as (64, 64).")
-        self.hidden = [count("A width in hidden", width, MAX_UNITS) for width in hidden]
+        self.hidden = hidden_widths(hidden, MAX_LAYERS, MAX_UNITS)
         self._rates = None if learning_rate is None else learning_rates(learning_rate)
         self._gamma = None if gamma is None else number("gamma", gamma, 0, 1)
         self.batch_size = count("batch_size", batch_size, 2**16)

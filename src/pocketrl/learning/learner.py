@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from pocketrl.base.checks import number
+from pocketrl.base.checks import count, number
 from pocketrl.base.errors import PocketError, unknown
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.exploration import best_action
@@ -185,6 +185,13 @@ def learning_rates(value: float | Sequence[float]) -> list[float]:
     """Return one rate for each training run; the last one holds from then on."""
     rates = value if isinstance(value, Sequence) and len(value) else [value]
     return [number("learning_rate", rate, 0, 1) for rate in rates]
+
+
+def hidden_widths(hidden: Sequence[int] | None, most_layers: int, most_units: int) -> list[int]:
+    hidden = (64, 64) if hidden is None else hidden
+    if not isinstance(hidden, Sequence) or len(hidden) > most_layers:
+        raise PocketError(f"hidden must list up to {most_layers} widths, such as (64, 64).")
+    return [count("A width in hidden", width, most_units) for width in hidden]
 
 
 def known_scaling(scaling: str) -> str:

@@ -5,11 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from pocketrl.base.checks import count, number
+from pocketrl.base.checks import number
 from pocketrl.learning.dense import is_trainable
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.exploration import FLOOR, OPENING, near
-from pocketrl.learning.learner import GAMMA, Action, Arrays, Choice, FullLearner, known_scaling
+from pocketrl.learning.learner import (
+    GAMMA,
+    Action,
+    Arrays,
+    Choice,
+    FullLearner,
+    hidden_widths,
+    known_scaling,
+)
 from pocketrl.learning.model.actor import Actor, Lesson, softmax
 from pocketrl.learning.model.imagining import (
     beside_prior,
@@ -19,7 +27,7 @@ from pocketrl.learning.model.imagining import (
 )
 from pocketrl.learning.model.planner import CAREFUL, HOPEFUL, Options, Planner
 from pocketrl.learning.model.world import World
-from pocketrl.policy import Interface, PocketError, Policy
+from pocketrl.policy import Interface, Policy
 
 WINDOW = 8192  # the latest steps, to which the model is fitted
 FEWEST = 6  # steps between two fits
@@ -65,10 +73,7 @@ class ModelBased(FullLearner):
         origin: Policy | None = None,
     ) -> None:
         self.gamma = GAMMA if gamma is None else number("gamma", gamma, 0, 1)
-        hidden = (64, 64) if hidden is None else hidden
-        if not isinstance(hidden, Sequence) or len(hidden) > 8:
-            raise PocketError("hidden must list up to 8 widths, such as (64, 64).")
-        self.hidden = [count("A width in hidden", width, 1024) for width in hidden]
+        self.hidden = hidden_widths(hidden, most_layers=8, most_units=1024)
         self.scaling, self.origin = known_scaling(scaling), origin
 
     @property
