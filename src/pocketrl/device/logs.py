@@ -11,7 +11,6 @@ from pocketrl.device.database import Location, agent_names
 from pocketrl.device.log_files import read_log_file
 from pocketrl.device.store import Row
 from pocketrl.learning.experience import blank
-from pocketrl.learning.layout import Layout, Translation
 from pocketrl.learning.log import Log
 from pocketrl.policy import Policy
 
@@ -26,17 +25,6 @@ def is_log(name: str) -> bool:
             start = file.read(8192).lower()
         return b"reward" in start or not (b"arrival" in start or b"ops" in start)
     return path.suffix.lower() in (*FILES, ".db", ".old", ".sqlite") or name in agent_names()
-
-
-def read_log(source: Location, like: Policy | None = None) -> Log:
-    """Return the decisions whose rewards are known, in the layout of `like` if that is given."""
-    log = open_log(source, like)
-    if like is None:
-        return log
-    view = Translation(log.layout, Layout.of(like).named_like(log.layout))
-    return Log(
-        view.target, view.transitions(log.records), [view.state(rows) for rows in log.offers]
-    )
 
 
 def open_log(source: Location, like: Policy | None = None) -> Log:
