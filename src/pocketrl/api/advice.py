@@ -8,7 +8,7 @@ from pocketrl.training.algorithms import sac
 from pocketrl.training.runs.folder import Row
 from pocketrl.training.runs.plan import Plan
 
-RISING = 0.3  # of all that training gained, in its last third
+RISING = 0.3  # of the range of the training returns, gained in the last third
 
 
 def advise(

@@ -9,6 +9,7 @@ from pocketrl.base.errors import unknown
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.policy import Interface, PocketError
 from pocketrl.policy.encoder import Encoder
+from pocketrl.policy.flat import FlatLayout
 from pocketrl.policy.layers import (
     Conv,
     Dense,
@@ -91,6 +92,14 @@ def has_convolutions(network: Network) -> bool:
 def split_head(network: Network) -> int:
     """Return the index of the last dense layer, where the trunk ends."""
     return max(k for k, layer in enumerate(network.layers) if isinstance(layer, Dense))
+
+
+def rescaled(layout: FlatLayout, flat: np.ndarray, factor: float) -> np.ndarray:
+    """Return weights whose every value is `factor` times as large."""
+    flat, head = flat.copy(), split_head(layout.network)
+    for name in ("w", "b"):
+        flat[layout.slots[head, name][1]] *= np.float32(factor)
+    return flat
 
 
 def critic_for(actor: Network) -> Network:

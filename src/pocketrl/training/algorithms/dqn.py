@@ -13,9 +13,7 @@ from pocketrl.base.kernel import kernel
 from pocketrl.learning.losses import ACTION_VALUE, Loss, ValueTerms
 from pocketrl.policy import Actions
 from pocketrl.policy.acting import Behaviour
-from pocketrl.policy.flat import FlatLayout
 from pocketrl.policy.layers import ACTIVATIONS
-from pocketrl.training.networks import split_head
 from pocketrl.training.settings import ExploringSettings, setting
 
 FIRST_CORRECTION = 0.4  # of prioritised replay's bias; it grows to 1 over the run
@@ -84,11 +82,3 @@ def importance(chances: np.ndarray, progress: float) -> np.ndarray:
 def typical_reward(rewards: np.ndarray) -> float:
     paid = rewards[rewards != 0].astype(np.float64)
     return float(np.float32(np.sqrt(np.mean(paid**2))))
-
-
-def rescaled(layout: FlatLayout, flat: np.ndarray, factor: float) -> np.ndarray:
-    """Return weights whose every value is `factor` times as large."""
-    flat, head = flat.copy(), split_head(layout.network)
-    for name in ("w", "b"):
-        flat[layout.slots[head, name][1]] *= np.float32(factor)
-    return flat

@@ -12,6 +12,7 @@ from pocketrl.training.engines.replay import UNIT, FrameStore, Replay
 from pocketrl.training.engines.rollouts import RolloutTrainer
 from pocketrl.training.engines.trainer import Arrays, Task, named, unnamed
 from pocketrl.training.explore.search import Route
+from pocketrl.training.networks import rescaled
 
 SCALING_SHARE = 0.25  # of the run, after which inputs keep their scaling, for steady targets
 NO_COEFFICIENTS = Coefficients()
@@ -89,13 +90,13 @@ class OffPolicyTrainer(RolloutTrainer):
         self.unit = self.replay.numbers[UNIT] = dqn.typical_reward(self.replay.slots.rewards)
         if self.task.start:  # its values are in the world's units
             state = self.actor.state()
-            flat = dqn.rescaled(self.actor.layout, np.asarray(state.flat), 1 / self.unit)
+            flat = rescaled(self.actor.layout, np.asarray(state.flat), 1 / self.unit)
             self.actor.load(state._replace(flat=flat))
             self.actor.freeze()
 
     def policy(self) -> Policy:
         layout = self.actor.layout
-        flat = dqn.rescaled(layout, np.asarray(self.actor.state().flat), self.unit or 1.0)
+        flat = rescaled(layout, np.asarray(self.actor.state().flat), self.unit or 1.0)
         return self.make_policy(layout.unpack(flat, self.scaling.weights))
 
     def arrays(self) -> Arrays:

@@ -13,7 +13,7 @@ from pocketrl.envs.rollout import ActorMaker, Rollout
 from pocketrl.policy import Policy
 from pocketrl.policy.acting import Behaviour
 from pocketrl.policy.flat import FlatLayout
-from pocketrl.training.algorithms import dqn, fine_tuning, sac
+from pocketrl.training.algorithms import fine_tuning, sac
 from pocketrl.training.engines.compiled import CompiledEngine
 from pocketrl.training.engines.compiled.network import CompiledNetwork
 from pocketrl.training.engines.compiled.soft_updates import SoftUpdates
@@ -22,6 +22,7 @@ from pocketrl.training.engines.replay import UNIT, Replay
 from pocketrl.training.engines.rollouts import RolloutTrainer
 from pocketrl.training.engines.trainer import Arrays, Task, named, unnamed
 from pocketrl.training.explore.search import Route
+from pocketrl.training.networks import rescaled
 
 FIRST_CHECK = 500  # updates, before which a check would be wasted
 UNIT_DRIFT = 1.25  # by which a typical reward may differ from the unit, before that is changed
@@ -47,7 +48,7 @@ class SoftActorCriticTrainer(RolloutTrainer):
         ]
         self.temperature = np.array([math.log(settings.temperature / sac.UNIT), 0, 0])
         self.reward_moments = np.zeros(2)  # a count of those that were not 0, and their sizes
-        self.unit = 0.0  # a typical reward; 0 until one has been seen
+        self.unit = 0.0  # `sac.UNIT` typical rewards; 0 until one has been seen
         self.warmup = settings.warmup
         self._clock = np.array([new_key(self.rng), 0, settings.noise == "pink"], np.int64)
 
@@ -123,8 +124,8 @@ class SoftActorCriticTrainer(RolloutTrainer):
             self.temperature[0] += math.log(factor)
             for critic in self.critics:
                 state = critic.state()
-                critic.load(state._replace(flat=dqn.rescaled(critic.layout, state.flat, factor)))
-                critic.freeze(dqn.rescaled(critic.layout, critic.frozen(), factor))
+                critic.load(state._replace(flat=rescaled(critic.layout, state.flat, factor)))
+                critic.freeze(rescaled(critic.layout, critic.frozen(), factor))
         self.unit = self.replay.numbers[UNIT] = typical
 
     def policy(self) -> Policy:
