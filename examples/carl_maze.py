@@ -1,4 +1,4 @@
-"""CARL's Algorithm 1: the device walks a maze, and the server plans (docs/cloud.md).
+"""CARL's Algorithm 1: the device walks a maze, and the server plans (docs/guides/cloud.md).
 
 python examples/carl_maze.py http://127.0.0.1:8750 TOKEN
 """

@@ -1,4 +1,4 @@
-"""The figures in docs/dew-objectives.md, dew-changing.md, dew-paper.md and dew-server.md.
+"""The figures on dew objectives, changing clusters, the paper and the server, in docs/results.
 
 python -m benchmarks dew.beyond clusters [POLICY] [SEED]  the 50 test scenarios, or another 50
 python -m benchmarks dew.beyond files FOLDER OBJECTIVE [POLICY..]  the paper's two job files

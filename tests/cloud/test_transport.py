@@ -24,7 +24,7 @@ from pocketrl.device.link.transport import Reply, Transport, proxy_for, seconds_
 from tests.cloud.servers import certificate, in_thread, tap
 
 needs_openssl = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial-app.md"
+TUTORIAL = Path(__file__).parents[2] / "docs/tutorials/app.md"
 
 
 @pytest.fixture(autouse=True)

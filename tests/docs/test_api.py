@@ -1,4 +1,4 @@
-"""docs/api.md against the code: every public name and command, each as it really is."""
+"""docs/reference/api.md against the code: every public name and command, each as it really is."""
 
 import inspect
 import re
@@ -11,7 +11,7 @@ import typer
 from pocketrl.cli import app
 from tests.cluster.helpers import ROOT
 
-PAGE = (ROOT / "docs/api.md").read_text("utf-8")
+PAGE = (ROOT / "docs/reference/api.md").read_text("utf-8")
 SECTIONS = dict(re.findall(r"^## `?([\w.]+)`?\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S))
 COMMANDS = SECTIONS.pop("Commands")
 # The classes whose methods users call, and those of their methods that only pocketrl does.

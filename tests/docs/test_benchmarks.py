@@ -10,7 +10,7 @@ from benchmarks.__main__ import catalog
 
 
 def test_the_docs_name_only_benchmarks_that_exist():
-    pages = [*harness.ROOT.glob("*.md"), *harness.ROOT.glob("docs/*.md")]
+    pages = [*harness.ROOT.glob("*.md"), *harness.ROOT.glob("docs/**/*.md")]
     text = "".join(page.read_text("utf-8") for page in pages)
     named = set(re.findall(r"python -m benchmarks ([a-z]\w*\.\w+)", text))
     assert named and named <= set(catalog())

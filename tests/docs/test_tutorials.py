@@ -18,7 +18,7 @@ def rows(path):
 
 
 def test_a_researcher_gets_a_table_and_curves(tmp_path):
-    printed = follow(blocks("docs/tutorial-research.md"), tmp_path)
+    printed = follow(blocks("docs/tutorials/research.md"), tmp_path)
     gain, margin = map(float, re.search(r"PPO gains (\S+) ± (\S+)", printed).groups())
     assert gain > margin
     table = [row for row in rows(tmp_path / "paper/summary.csv") if row["figure"] == "return"]
@@ -28,7 +28,7 @@ def test_a_researcher_gets_a_table_and_curves(tmp_path):
 
 
 def test_a_drawer_of_devices_does_each_job_once(tmp_path):
-    printed = follow(blocks("docs/tutorial-drawer.md"), tmp_path)
+    printed = follow(blocks("docs/tutorials/drawer.md"), tmp_path)
     assert printed.count("2262 primes below 20000") == printed.count("3245 primes") == 1
     results = rows(tmp_path / "results/results.csv")
     assert len(results) == 7 and {row["worker"] for row in results} <= {"phone", "board"}
@@ -36,7 +36,7 @@ def test_a_drawer_of_devices_does_each_job_once(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_ten_devices_learn_what_the_simulator_missed(tmp_path):
-    printed = follow(blocks("docs/tutorial-app.md"), tmp_path)
+    printed = follow(blocks("docs/tutorials/app.md"), tmp_path)
     assert "The app should dim" in printed
     assert len(set(re.findall(r"^phone-\d+ ", printed, re.M))) == 10
     policies = [tmp_path / f"{name}.npz" for name in ("policy", "improved", "latest")]

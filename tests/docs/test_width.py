@@ -1,4 +1,4 @@
-"""benchmarks/cli/width.py: it leaves out nothing of docs/api.md, and flags what it should."""
+"""benchmarks/cli/width.py: it leaves out nothing of the API page, and flags what it should."""
 
 import re
 

@@ -68,7 +68,7 @@ def test_the_page_swings_up_the_pendulum(web, tmp_path):
 
 @needs("clang")
 def test_the_swift_pages_bridge_compiles_and_has_every_name_that_the_page_uses(tmp_path):
-    page = (ROOT / "docs/swift.md").read_text("utf-8")
+    page = (ROOT / "docs/guides/swift.md").read_text("utf-8")
     bridge, swift = (re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("c", "swift"))
     write_notifier(tmp_path)
     (tmp_path / "bridge.h").write_text(bridge)

@@ -1,4 +1,4 @@
-"""Input past each limit of docs/limits.md. Run this module, on Linux, to see what each costs.
+"""Input past each limit of docs/reference/limits.md. Run this, on Linux, to see what each costs.
 
 A case makes its input in the current folder and returns the call that must refuse it.
 """

@@ -20,4 +20,4 @@ def test_following_the_ball_always_catches_it(monkeypatch):
 def test_the_guide_shows_the_example_as_it_is():
     source = (EXAMPLES / "catch.py").read_text()
     assert len(source.splitlines()) < 70
-    assert source in (EXAMPLES.parent / "docs" / "worlds.md").read_text()
+    assert source in (EXAMPLES.parent / "docs/guides/worlds.md").read_text()

@@ -189,7 +189,8 @@ def test_what_needs_a_list_of_actions_says_so(tmp_path, algo, changes, words):
 
 
 def test_the_guide_shows_a_crane_that_can_be_stilled(monkeypatch):
-    assert (ROOT / "examples/crane.py").read_text() in (ROOT / "docs/control.md").read_text("utf-8")
+    guide = (ROOT / "docs/guides/control.md").read_text("utf-8")
+    assert (ROOT / "examples/crane.py").read_text() in guide
     monkeypatch.syspath_prepend(ROOT / "examples")
 
     def damped(seen):

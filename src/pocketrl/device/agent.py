@@ -73,7 +73,7 @@ class Training(NamedTuple):
 
 
 class Agent:
-    """Learns which action to take from what its sensors read. docs/device.md has every option.
+    """Learns which action to take from what its sensors read. See docs/guides/device.md.
 
     Args:
         name: Picks the store, so a restart carries on. `store` names a file instead.
@@ -87,7 +87,7 @@ class Agent:
             It gets `settings`.
         epsilon: A number or schedule for plain epsilon-greedy; or pass `exploration`.
         policy: A file to start from. `adopt` replaces what has been learned since.
-        cloud: A `Cloud`, or `https://TOKEN@host:port`, to learn with a fleet (docs/cloud.md).
+        cloud: A `Cloud`, or `https://TOKEN@host:port`, to join a fleet (docs/guides/cloud.md).
         apprentice: The app's own rule, which acts until `apprentice_steps` have been learned.
         reward_wait: Seconds for which `reward` is awaited, before `default_reward` stands in.
         max_gap: Seconds between observations beyond which they are not one step.
