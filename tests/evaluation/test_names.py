@@ -54,7 +54,7 @@ def test_short_times_are_shown_in_seconds(tmp_path):
     (tmp_path / "quick.toml").write_text(f"[[devices]]\nspeed = 1e8\n{jobs}")
     scores = pocketrl.evaluate(tmp_path / "quick.toml", "greedy", episodes=1)
     (_, label, *_), (_, cell, *_) = scores.table()
-    assert (label, cell) == ("charged s", f"{scores[0]['charged_turnaround_s']:.2f}")
+    assert (label, cell) == ("turnaround s", f"{scores[0]['charged_turnaround_s']:.2f}")
 
 
 @pytest.mark.parametrize("share, processes", [(1.0, 2), (0.0, 20)])

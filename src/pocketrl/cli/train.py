@@ -122,7 +122,7 @@ def _of_seeds(runs: list[Any], until: float | None) -> str:
         for run in runs
     ]
     scores = replace(first.scores, scores=(*own, *first.scores.scores[1:]))
-    name, label, scale, digits, _ = scores.shown()[0]
+    name, label, scale, digits, *_ = scores.shown()[0]
     overall = Estimate.of(np.array([score[name] for score in own])).text(scale, digits)
     return "\n".join(
         [

@@ -92,7 +92,7 @@ class Comparison:
             mark = " (knows the future)" if score.knows_future else ""
             rows.append([score.policy + mark, *cells])
         if len(self) > 1:
-            name, _, scale, digits, _ = shown[0]
+            name, _, scale, digits, *_ = shown[0]
             gaps = [self.difference(k, name).text(scale, digits, "+") for k in range(1, len(self))]
             for row, cell in zip(rows, ["vs first", "", *gaps], strict=True):
                 row.insert(2, cell)

@@ -51,7 +51,7 @@ class Metric(NamedTuple):
     """A figure that a world measures at the end of an episode.
 
     One with a `label` is shown in tables, multiplied by `scale` and rounded to `digits`. NaN means
-    that the episode has no such figure.
+    that the episode has no such figure. `better` and `meaning` explain its column to a reader.
     """
 
     name: str
@@ -59,6 +59,8 @@ class Metric(NamedTuple):
     scale: float = 1.0
     digits: int = 2
     finer: tuple[str, float] | None = None  # another label and scale, for when figures are small
+    better: str = ""  # "higher" or "lower"
+    meaning: str = ""  # a whole sentence
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -93,6 +95,8 @@ class World:
     winnable: bool = False  # whether `info["is_success"]` is reported
     metrics: tuple[Metric, ...] = ()
     baselines: tuple[str, ...] = ()
+    # For reports: a sentence on each baseline and planner, and on the "return" and the "picture".
+    explanations: Mapping[str, str] = field(default_factory=dict)
     planners: Mapping[str, Planner] = field(default_factory=dict)
     view: tuple[int, int] = (600, 400)  # width and height of a full-size frame
     scenery: np.ndarray | None = None  # an `art.picture` of what never moves, painted only once

@@ -81,6 +81,9 @@ def make() -> World:
         step=step,
         observe=observe,
         draw=draw,
+        explanations={
+            "return": "Each step with the pole upright pays 1, for at most 500 steps.",
+        },
         time_limit=500,
         view=(WIDTH, HEIGHT),
         fps=50,

@@ -56,6 +56,9 @@ def make() -> World:
         step=step,
         observe=observe,
         draw=draw,
+        explanations={
+            "return": "A step that ends in the last cell pays 10, and one in cell 5 costs 1.",
+        },
         time_limit=STEPS,
         view=(int(CELLS * SIDE), int(SIDE)),
         fps=8,

@@ -118,7 +118,11 @@ def make(size: int | None = None, slip: float = 0.0, change_at: int = 0) -> Worl
         observe=observe,
         measure=measure,
         draw=draw,
-        metrics=(Metric("steps", "steps", digits=1),),
+        explanations={
+            "return": "Reaching the goal pays 1.",
+            "picture": "The disc is the agent, and the green cell is the goal.",
+        },
+        metrics=(Metric("steps", "steps", 1, 1, better="lower", meaning="The episode's length."),),
         time_limit=max(STEPS, STEPS_A_CELL * plan.size),
         winnable=True,
         view=(WIDTH, WIDTH * rows // columns),

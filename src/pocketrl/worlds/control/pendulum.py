@@ -104,6 +104,10 @@ def make() -> World:
         step=step,
         observe=observe,
         draw=draw,
+        explanations={
+            "return": "Each step costs the rod's angle from upright, its spin and the torque.",
+            "energy": "Pumps in the energy of standing upright, and balances once near it.",
+        },
         choose=choose,
         baselines=("energy",),
         time_limit=200,

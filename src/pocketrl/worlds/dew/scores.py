@@ -13,16 +13,56 @@ from pocketrl.worlds.dew.state import HOUR, MAKESPAN, MS, THROUGHPUT, Level, Sta
 
 OVER_LIMIT = 10.0  # each point of jobs lost beyond `max_lost` takes this many percent off the score
 
-BATTERY_USED = Metric("battery_used", "battery % a job", 100, 3)
-MAKESPAN_S = Metric("makespan_s", "makespan h", 1 / HOUR, 3, ("makespan s", 1))
+
+def _time(name: str, label: str, meaning: str) -> Metric:
+    return Metric(name, f"{label} h", 1 / HOUR, 3, (f"{label} s", 1), "lower", meaning)
+
+
+BATTERY_USED = Metric(
+    "battery_used",
+    "battery % a job",
+    100,
+    3,
+    better="lower",
+    meaning="The percent of one battery that is used for each job.",
+)
+MAKESPAN_S = _time(
+    "makespan_s",
+    "makespan",
+    "The time from the first job's arrival to the last result, plus 48 hours if a job is lost.",
+)
+PENALISED_GIPS = Metric(
+    "penalised_gips",
+    "penalised GIPS",
+    better="higher",
+    meaning="GIPS, less the objective's penalty for lost jobs.",
+)
 METRICS = (
-    Metric("charged_turnaround_s", "charged h", 1 / HOUR, 3, ("charged s", 1)),
-    Metric("mean_turnaround_s", "completed h", 1 / HOUR, 3, ("completed s", 1)),
-    Metric("lost_share", "lost %", 100, 2),
-    Metric("gips", "GIPS", 1, 2),
-    Metric("ops_share", "work done %", 100, 2),
+    _time(
+        "charged_turnaround_s",
+        "turnaround",
+        "The mean time until a job's result is back. A lost job counts as 48 hours.",
+    ),
+    _time("mean_turnaround_s", "completed only", "The mean turnaround without the lost jobs."),
+    Metric(
+        "lost_share", "lost %", 100, better="lower", meaning="Jobs whose result never came back."
+    ),
+    Metric(
+        "gips",
+        "GIPS",
+        better="higher",
+        meaning="Billions of completed operations a second. Losing large jobs can raise it.",
+    ),
+    Metric(
+        "ops_share",
+        "work done %",
+        100,
+        better="higher",
+        meaning="The share of all operations that is in completed jobs.",
+    ),
     *map(Metric, ("jobs", "completion", "completed_ops", "last_finish_ms", "last_return_ms")),
-    *map(Metric, (BATTERY_USED.name, "placements", MAKESPAN_S.name, *OUTCOMES)),
+    *map(Metric, (BATTERY_USED.name, "placements", MAKESPAN_S.name, PENALISED_GIPS.name)),
+    *map(Metric, OUTCOMES),
 )
 FIRST_OUTCOME = len(METRICS) - len(OUTCOMES)
 
@@ -62,6 +102,14 @@ def _makespan(episode: Record) -> float:
 
 
 @kernel
+def _penalised_gips(episode: Record, settings: Record) -> float:
+    if settings.objective == THROUGHPUT:
+        return gips(episode.kept_ops, episode.span + (LOST if episode.given_up else 0.0))
+    excess = max(episode.given_up / episode.count - settings.max_lost, 0.0)
+    return gips(episode.kept_ops, episode.span) * math.exp(-OVER_LIMIT * excess)
+
+
+@kernel
 def worth(state: State, level: Level) -> float:
     """Return what the episode's totals come to so far. Higher is better."""
     episode, settings = state.episode, level.settings
@@ -70,24 +118,24 @@ def worth(state: State, level: Level) -> float:
         if settings.objective == MAKESPAN:
             hours = _makespan(episode) / HOUR
         return -math.log(hours + TINY) if settings.relative else -hours
-    if settings.objective == THROUGHPUT:
-        score = gips(episode.kept_ops, episode.span + (LOST if episode.given_up else 0.0))
-    else:
-        excess = max(episode.given_up / episode.count - settings.max_lost, 0.0)
-        score = gips(episode.kept_ops, episode.span) * math.exp(-OVER_LIMIT * excess)
+    score = _penalised_gips(episode, settings)
     return math.log(max(score, 0.0) + TINY) if settings.relative else score
 
 
 @kernel
 def measure(state: State, level: Level, out: np.ndarray) -> None:
-    """Fill in METRICS. The forecast has only charged turnaround, makespan, jobs and battery."""
+    """Fill in METRICS. The forecast has only the figures that an objective is made of."""
     episode, jobs = state.episode, state.episode.placed
     for column in range(len(out)):
         out[column] = np.nan if level.settings.forecast else 0.0
     out[0], out[5] = episode.total / jobs, jobs
     out[10], out[11] = episode.battery / jobs, episode.placements
-    out[12] = _makespan(episode)
+    out[12], out[13] = _makespan(episode), _penalised_gips(episode, level.settings)
     if level.settings.forecast:
+        if level.settings.objective >= THROUGHPUT:
+            out[3] = gips(episode.kept_ops, episode.span)
+        else:
+            out[13] = np.nan
         return
     all_ops = completed_ops = turnaround_ms = last_finish = last_return = 0.0
     for index in range(jobs):

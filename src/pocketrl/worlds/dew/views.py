@@ -7,7 +7,7 @@ import numpy as np
 
 from pocketrl.base.errors import PocketError
 from pocketrl.worlds.contract import Table
-from pocketrl.worlds.dew.simulator.events import OUTCOMES
+from pocketrl.worlds.dew.simulator.events import COMPLETED, OUTCOMES
 from pocketrl.worlds.dew.simulator.packing import arrival_order
 from pocketrl.worlds.dew.simulator.scenario import PERCENT, JobList, Scenario
 from pocketrl.worlds.dew.state import Level, State
@@ -81,6 +81,7 @@ def trace(scenarios: Sequence[Scenario], state: State, level: Level) -> dict[str
         rows = arrival_order(listed.jobs)[: len(tasks)]
         ids, tasks = np.array(listed.ids)[np.sort(rows)], tasks[np.argsort(rows)]
     times = {"arrival": "arrival", "start": "start", "finish": "finish", "return": "back"}
+    done = tasks[tasks["outcome"] == COMPLETED]
     return {
         "jobs": {
             "job_id": ids,
@@ -92,6 +93,7 @@ def trace(scenarios: Sequence[Scenario], state: State, level: Level) -> dict[str
             "device": names,
             "speed": devices["spec"]["speed"].copy(),
             "on_battery": devices["spec"]["on_battery"].copy(),
+            "completed_ops": np.bincount(done["device"], done["ops"], len(names)),
             "died_ms": _whole(np.where(devices["alive"], -1, devices["died_at"])),
         },
         "battery": _battery(names, devices),

@@ -116,6 +116,13 @@ def make(
         step=step,
         observe=observe,
         draw=draw,
+        explanations={
+            "return": f"Each half hour that leaves charge pays {options[0]:g}."
+            + f" A dim one from 18:00 to 21:00 costs {-options[1]:g}." * bool(options[1])
+            + f" One that drains less than the last pays {options[2]:g}." * bool(options[2]),
+            "picture": "A day runs from left to right, with the evening shaded. Green is the "
+            "charge, and yellow is the screen's brightness.",
+        },
         view=day.VIEW,
         fps=4,
         keys={("up",): 0, ("down",): 1, (): 1},

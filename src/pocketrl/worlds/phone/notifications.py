@@ -86,6 +86,11 @@ def make() -> World:
         step=step,
         observe=observe,
         draw=draw,
+        explanations={
+            "return": "A notification pays 1 if it is read, and costs 1 if it is not.",
+            "picture": "A day runs from left to right, with the user's active hours shaded. Green "
+            "is the charge. A blue mark is a notification that was read, and a red one was not.",
+        },
         view=day.VIEW,
         fps=4,
         keys={("space",): 0, (): 1},

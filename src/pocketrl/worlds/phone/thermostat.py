@@ -30,6 +30,24 @@ TOO_COLD, TOO_WARM = 17.0, 24.0
 LOWEST, HIGHEST = 16, 24  # set-points
 SETTLING_DAYS = 7  # which the metrics of a longer episode leave out
 BASELINES = ("rule", "timetable")
+METRICS = (
+    Metric(
+        "daily_cost",
+        "cost a day",
+        better="lower",
+        meaning="The mean cost of heat and discomfort in a day.",
+    ),
+    Metric(
+        "worst_day", "worst day", better="lower", meaning="The cost of an episode's dearest day."
+    ),
+)
+EXPLANATIONS = {
+    "return": "Each half hour costs its heat, and any discomfort while someone is home.",
+    "picture": "A day runs from left to right, on a darker ground where heat is dearer. Blue is "
+    "the room, which should be within the green band, orange is the floor, and red is the heating.",
+    "rule": "A schedule of set-points that stores heat before each rise in price.",
+    "timetable": "Holds 21 °C from 4:00 to 8:00 and from 14:00 to 22:00, and 18 °C otherwise.",
+}
 RULE = BASELINES.index("rule")
 # For each way to control the heater: the world's name, and its actions.
 CONTROLS: dict[str, tuple[str, tuple[str, ...] | tuple[Field, ...]]] = {
@@ -225,8 +243,9 @@ def make(control: str = "on_off", days: int = 30) -> World:
         observe=observe,
         legal=None if is_continuous else legal,
         draw=draw,
+        explanations=EXPLANATIONS,
         measure=measure,
-        metrics=(Metric("daily_cost", "cost a day"), Metric("worst_day", "worst day")),
+        metrics=METRICS,
         choose=choose_set_point if is_continuous else choose,
         baselines=BASELINES,
         time_limit=days * SLOTS,
