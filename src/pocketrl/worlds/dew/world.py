@@ -149,7 +149,7 @@ def make(
     name = "dew-paper" if preset else f"dew-{goal}" if by_gips else "dew"
     world = World(
         name=name,
-        settings=tuned("dew", *dict.fromkeys(("dew", name))),
+        settings=tuned("dew", "dew", name if by_gips else "dew-turnaround"),
         network=priced,
         figures=_figures,
         state=state,
