@@ -4,11 +4,13 @@ python -m benchmarks dew.beyond clusters [POLICY] [SEED]  the 50 test scenarios,
 python -m benchmarks dew.beyond files FOLDER OBJECTIVE [POLICY..]  the paper's two job files
 python -m benchmarks dew.beyond energy [OUT.svg]          turnaround against battery use
 python -m benchmarks dew.beyond study [ALGO..]            decisions needed; fixed against fresh jobs
+python -m benchmarks dew.beyond preset                    the rate and length of `preset=paper`
 python -m benchmarks dew.beyond wire FOLDER               decisions a second over the socket
 
 FOLDER holds the `sim_input/` of the paper's simulator.
 """
 
+import itertools
 import socket
 import struct
 import subprocess
@@ -23,8 +25,10 @@ from matplotlib.figure import Figure
 
 import pocketrl
 from benchmarks import harness
+from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.episodes import CHECK_SEEDS
 from pocketrl.report.plots import BLUE, GREY, to_svg
+from pocketrl.training.algorithms import choose_settings
 from pocketrl.worlds.dew import practice, variety
 from pocketrl.worlds.dew.published import HEURISTICS, JOB_FILE
 from pocketrl.worlds.dew.simulator.models import paper_scenario
@@ -36,6 +40,7 @@ PRICES = (0, 0.25, 0.5, 1, 1.5, 2, 3, 5, 100)
 RESERVE = 20
 STUDY_STEPS = {"es": 2_000_000, "ppo": 2_560_000, "dqn": 1_000_000}
 STUDY_MARGINS = (0.05, 0.10)  # better than greedy
+PRESET_ROUNDS, SHORTER = 3, 12
 STUDY_SEEDS, STUDY_EPISODES = 3, 64
 
 
@@ -162,6 +167,36 @@ def check_of_greedy(options, seed):
     return envs.play("greedy")[1].mean()
 
 
+def preset():
+    """Time short rounds of the paper's PPO, with its own copies, minibatch size and epochs."""
+    options = {"preset": "paper"}
+    factory = EnvFactory("dew-120", options)
+    whole = choose_settings(factory, "ppo", {})[1]
+    widths = [factory.interface.inputs.shape[0], *whole.hidden]
+    body = sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+    forward = 2 * body + widths[-1] * (factory.interface.actions.outputs + 1)  # actor and critic
+    backward = 2 * forward - 2 * widths[0] * widths[1]  # the observation needs no gradient
+    flops = 2 * (forward + whole.epochs * (forward + backward))
+
+    short = {"horizon": whole.horizon // SHORTER, "minibatches": whole.minibatches // SHORTER}
+    settings = {**short, "checks": 1, "check_episodes": 1, "report_episodes": 1}
+    settings["steps"] = (PRESET_ROUNDS + 1) * whole.envs * short["horizon"]  # no check is timed
+    marks = []
+
+    def mark(progress):
+        marks.append((progress.steps, time.perf_counter(), time.process_time()))
+        return len(marks) < PRESET_ROUNDS
+
+    with tempfile.TemporaryDirectory() as out:
+        pocketrl.train("dew-120", out=out, options=options, settings=settings, callback=mark)
+    print(f"{harness.machine()}\n{whole.steps:,} steps of {flops / 1e6:.1f} MFLOP each")
+    table = harness.Table("Steps ", "Seconds", "CPU seconds", "Steps/s", "GFLOP/s", "Hours in all")
+    for steps, seconds, cpu_seconds in np.diff(marks, axis=0):  # the first round also compiles
+        rate = steps / seconds
+        figures = seconds, cpu_seconds, rate, rate * flops / 1e9, whole.steps / rate / 3600
+        table.row(int(steps), *(f"{each:.1f}" for each in figures))
+
+
 def wire(folder):
     """Play the 1500-job file in turn over the socket, as a client that only reads the bytes."""
     command = [*harness.POCKETRL, "dew", "serve", folder, "--port", "0"]
@@ -185,4 +220,4 @@ def wire(folder):
 
 
 if __name__ == "__main__":
-    harness.run_part(__doc__, clusters, files, energy, study, wire)
+    harness.run_part(__doc__, clusters, files, energy, study, preset, wire)
