@@ -72,7 +72,7 @@ class _Packer(cloudpickle.Pickler):
 
 
 def _numpy_generator() -> object:
-    return np.random.mtrand._rand
+    return np.random.rand.__self__  # type: ignore[attr-defined]
 
 
 def _python_generator() -> object:
