@@ -4,7 +4,7 @@ import importlib.util
 import jax
 import pytest
 
-from tests.gpu import stand_in
+from tests.gpu import stand_in, waits
 
 
 @functools.cache
@@ -26,6 +26,7 @@ def no_card():
 
 @pytest.fixture
 def any_card(monkeypatch):
-    """The GPU or, without one, its stand-in."""
+    """The GPU or, without one, its stand-in. Nothing compiled for it may wait for the host."""
+    monkeypatch.setattr(jax, "jit", functools.partial(waits.checked_jit, jax.jit))
     if not has_card():
         stand_in.install(monkeypatch.setattr)

@@ -27,7 +27,8 @@ int cuGetProcAddress_v2(const char *name, void **out, int version, long flags, i
 }
 """
 FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 6)
-CONTEXT, MEMORY, NO_CONTEXT, NOT_SUPPORTED = 0xC0, 10**9, 201, 801
+CONTEXT, NO_CONTEXT, NOT_SUPPORTED = 0xC0, 201, 801
+FREE, MEMORY = 10**9, 80 * 10**9  # other programs hold most of the card
 ATTRIBUTES = {75: 9, 76: 0}  # compute capability 9.0
 IDLE = re.compile(r"cu(Init|\w+Synchronize|\w+Unload|\w+Destroy|DevicePrimaryCtxRelease)")
 
@@ -79,7 +80,7 @@ class Driver(threading.local):
         put(out, self.contexts.pop())
 
     def cuMemGetInfo(self, free, total, *_):
-        put(free, MEMORY)
+        put(free, FREE)
         put(total, MEMORY)
 
     def cuMemAlloc(self, out, size, *_):

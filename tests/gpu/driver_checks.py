@@ -6,10 +6,11 @@ import gymnasium
 import numpy as np
 import pytest
 
-from pocketrl.worlds.gpu import compiler
+from pocketrl.worlds.gpu import compiler, launcher
 from tests.gpu import stand_in
-from tests.gpu.driver import DRIVER
-from tests.gpu.levels import COPIES, FULL_SWEEP, VIEWS, assert_identical, make
+from tests.gpu.driver import DRIVER, FREE
+from tests.gpu.levels import COPIES, FULL_SWEEP, INEXACT, VIEWS, assert_identical, make
+from tests.gpu.ptx import FUSABLE
 from tests.gpu.test_guided import DEVICES, assert_same, begun, best_rollouts
 
 
@@ -26,6 +27,12 @@ def test_a_kernel_assembles_and_plays_as_the_cpu_does_and_again_from_its_cache(n
         gpu = make(name, obs_type, device="gpu")
         assert_identical(make(name, obs_type), gpu)
     assert gpu.batch._launch._kernel.stats.cache_hits
+    if not name.startswith(INEXACT):  # the patch holds on the way that a card's kernel takes
+        assert not FUSABLE.search(DRIVER.code[DRIVER.names[-1]][0])
+
+
+def test_the_cards_free_memory_is_the_drivers_answer():
+    assert launcher.spare_bytes() == launcher.SPARE_MEMORY * FREE
 
 
 def test_a_rollout_steps_jaxs_buffers_on_jaxs_stream():

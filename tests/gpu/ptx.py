@@ -16,6 +16,8 @@ import llvmlite.binding as llvm
 from pocketrl.worlds.gpu import compiler, launcher
 
 HOPPER = (9, 0)
+# Fused, or without the `.rn` that forbids the card's assembler to fuse it.
+FUSABLE = re.compile(r"\b(fma\.rn|mul|add|sub)\.f(32|64)")
 LIBM = ctypes.CDLL(ctypes.util.find_library("m") or "ucrtbase")
 REGISTERS = {"tid": 0, "ntid": 1}  # one thread to a block, so a block's number is its copy's
 FROM_LIBDEVICE = """

@@ -3,14 +3,17 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import gymnasium
+import jax
 import pytest
 
 import pocketrl
 from pocketrl import PocketError
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.training.algorithms import choose_settings
+from pocketrl.training.engines.gpu import detect
 from pocketrl.training.engines.gpu.choosing import faster_device
 from pocketrl.training.engines.gpu.sizing import scaled
 
@@ -69,6 +72,56 @@ def test_defaults_are_sized_down_to_a_small_card(monkeypatch):
     small = sized("cartpole", "dqn", PIXELS)
     assert 100_000 < small.replay < large.replay
     assert small.replay * 84 * 84 < 4e9 < large.replay * 84 * 84
+
+
+def share_a_card(monkeypatch, spare, **stats):
+    """Give JAX's figures and the driver's, in GB."""
+    card = SimpleNamespace(memory_stats=lambda: {k: v * 10**9 for k, v in stats.items()} or None)
+    monkeypatch.setattr(detect, "find_gpu", lambda: card)
+    monkeypatch.setattr(detect, "spare_gpu_bytes", lambda: spare * 10**9)
+
+
+@pytest.mark.parametrize(
+    "spare, stats, room",
+    [
+        (72, {"bytes_limit": 60, "pool_bytes": 0, "bytes_in_use": 0}, 60),  # an idle card of 80
+        (4, {"bytes_limit": 60, "pool_bytes": 0, "bytes_in_use": 0}, 4),  # others hold the rest
+        (4, {"bytes_limit": 60, "pool_bytes": 32, "bytes_in_use": 2}, 34),  # after an earlier seed
+        (18, {"bytes_limit": 60, "pool_bytes": 60, "bytes_in_use": 10}, 50),  # preallocated
+        (4, {"bytes_limit": 60, "bytes_in_use": 2}, 4),  # an allocator that tells of no pool
+        (4, {}, 4),  # or of nothing
+    ],
+)
+def test_a_run_has_what_is_free_on_the_card_within_jaxs_limit(monkeypatch, spare, stats, room):
+    share_a_card(monkeypatch, spare, **stats)
+    assert detect.gpu_bytes() == room * 10**9
+
+
+def test_a_shared_card_shrinks_or_refuses_a_run_that_fits_jaxs_limit(monkeypatch, tmp_path):
+    share_a_card(monkeypatch, 4, bytes_limit=60, pool_bytes=0, bytes_in_use=0)
+    assert sized("cartpole", "dqn", PIXELS).replay * 84 * 84 < 4e9
+    assert chosen("corridor", "dqn", PIXELS, steps=10**6, replay=10**6) == "cpu"
+    settings = {"device": "gpu", "replay": 10**6}
+    with pytest.raises(PocketError, match="has 4 GB free"):
+        pocketrl.train("cartpole", "dqn", settings=settings, options=PIXELS, out=tmp_path)
+
+
+@pytest.mark.usefixtures("any_card")
+@pytest.mark.parametrize(
+    "algo, filling",
+    [
+        ("ppo", "copies.DeviceCopies.send"),
+        ("es", "copies.DeviceCopies.send"),
+        ("dqn", "frames._written"),
+    ],
+)
+def test_a_card_that_fills_up_after_the_start_gives_advice(train, monkeypatch, algo, filling):
+    def run_out(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    monkeypatch.setattr(f"pocketrl.training.engines.gpu.{filling}", run_out)
+    with pytest.raises(PocketError, match="ran out of memory"):
+        train("corridor", algo, 100, settings={"device": "gpu"})
 
 
 @pytest.mark.usefixtures("any_card")

@@ -34,6 +34,21 @@ def test_it_looks_past_a_time_limit_and_respects_the_mask(train, algo):
     assert run.steps >= 8000 and "so did its worlds" in run.where
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: jax.lax.cond(x > 0, jnp.sin, jnp.cos, x),
+        lambda x: jax.lax.while_loop(lambda x: x < 9, lambda x: x + 1, x),
+        lambda x: jax.pure_callback(np.sin, x, x),
+    ],
+    ids=["cond", "while", "pure_callback"],
+)
+def test_a_rollout_that_waited_for_the_host_would_fail_these_tests(step):
+    roll = jax.jit(lambda x: jax.lax.scan(lambda x, _: (step(x), None), x, length=3))
+    with pytest.raises(AssertionError, match="makes the host wait"):
+        roll(np.float32(1))
+
+
 def test_ppo_solves_cartpole(tmp_path):
     run = pocketrl.train("cartpole", until=475, steps=300_000, settings=GPU, out=tmp_path)
     assert run.stopped_by == "until"

@@ -13,7 +13,7 @@ from pocketrl.worlds.batch import Batch
 from pocketrl.worlds.gpu.compiler import ARRAYS, aligned, compile_kernel, kernel_source, signature
 
 BLOCK = 64  # threads. A world needs many registers, and small blocks spread over the whole card.
-SPARE_MEMORY = 0.9  # the share of the card's free memory that a batch may take
+SPARE_MEMORY = 0.9  # the share of the card's free memory that a batch or a run may take
 
 
 def host_arrays(batch: Batch) -> dict[str, np.ndarray]:
@@ -34,21 +34,26 @@ def host_arrays(batch: Batch) -> dict[str, np.ndarray]:
     return {name: array.view(aligned(array.dtype)) for name, array in arrays.items()}
 
 
+def spare_bytes() -> int:
+    """Select the first card, and return what may be taken of the memory that no program holds."""
+    if not cuda.is_available():
+        raise PocketError(
+            "A GPU was asked for, but CUDA finds none. Check that `nvidia-smi` lists a card, "
+            "or use device=cpu."
+        )
+    # Numba would take whichever card was used last, and JAX has started every one.
+    cuda.select_device(0)
+    return int(SPARE_MEMORY * cuda.current_context().get_memory_info().free)
+
+
 class Launcher:
     """Keeps a copy of a batch's arrays on the card, less those that each launch will be `lent`."""
 
     def __init__(self, batch: Batch, lent: Collection[str] = ()) -> None:
         self.like = host_arrays(batch)
-        if not cuda.is_available():
-            raise PocketError(
-                "A GPU was asked for, but CUDA finds none. Check that `nvidia-smi` lists a card, "
-                "or use device=cpu."
-            )
-        # Numba would take whichever card was used last, and JAX has started every one.
-        cuda.select_device(0)
         own = {name: array for name, array in self.like.items() if name not in lent}
         needed = sum(array.nbytes for array in own.values())
-        free = SPARE_MEMORY * cuda.current_context().get_memory_info().free
+        free = spare_bytes()
         if needed > free:
             most = int(batch.count * free / needed)
             raise PocketError(

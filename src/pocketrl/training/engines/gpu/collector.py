@@ -40,6 +40,7 @@ class DeviceCollector:
         self.rollout = Rollout.empty(env, horizon, masked=env.masks is not None, cells=cells)
         self._cells, self._roll = cells, jax.jit(self._rolled)
 
+    @explaining_memory()
     def take_up(self, start_states: StartStates | None) -> None:
         self._live, self._start_states, self._starts = self.copies.send(), start_states, None
         if start_states:

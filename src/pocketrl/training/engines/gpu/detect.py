@@ -1,10 +1,12 @@
 """Finds the GPU, and how much of its memory is free."""
 
 import shutil
+import sys
 
 import jax
 
 from pocketrl.base.errors import PocketError
+from pocketrl.envs.gpu_memory import spare_gpu_bytes
 from pocketrl.training.engines.jax.setup import start_jax
 
 
@@ -23,8 +25,15 @@ def find_gpu() -> "jax.Device":
 
 
 def gpu_bytes() -> int:
-    """Return the memory that JAX may use on the card."""
-    return find_gpu().memory_stats()["bytes_limit"]
+    """Return the memory that a new run can have: what the card has free, within JAX's limit.
+
+    That limit is a share of the whole card, whatever other programs hold. JAX never hands its pool
+    back, so the idle part of it is free to this process alone.
+    """
+    stats = find_gpu().memory_stats() or {}  # JAX's `platform` allocator has no pool and no limit
+    in_use = stats.get("bytes_in_use", 0)
+    idle = stats.get("pool_bytes", in_use) - in_use
+    return min(spare_gpu_bytes() + idle, stats.get("bytes_limit", sys.maxsize) - in_use)
 
 
 def describe(why: str) -> str:

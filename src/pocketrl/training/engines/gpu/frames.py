@@ -9,16 +9,19 @@ import numpy as np
 from pocketrl.base.arrays import Array
 from pocketrl.envs.rollout import RUNNING, Rollout
 from pocketrl.training.engines.gpu.copies import choose_rows
+from pocketrl.training.engines.jax.setup import explaining_memory
 from pocketrl.training.engines.replay import NOWHERE
 
 
 class DeviceFrames:
     frames: Array
 
+    @explaining_memory()
     def load(self, frames: np.ndarray) -> None:
         self.frames = frames[:0]  # the GPU may not have room for them twice
         self.frames = jnp.array(frames)
 
+    @explaining_memory()
     def write(self, rollout: Rollout, moves: np.ndarray) -> None:
         slots = np.where(moves == NOWHERE, len(self.frames), moves).astype(np.int32)
         shown, last = rollout.observations, rollout.last_observations

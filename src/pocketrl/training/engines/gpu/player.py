@@ -12,6 +12,7 @@ from pocketrl.policy.flat import FlatLayout
 from pocketrl.policy.layers import LayerWeights
 from pocketrl.training.engines.gpu.copies import DeviceCopies, Live
 from pocketrl.training.engines.jax.network import outputs_of
+from pocketrl.training.engines.jax.setup import explaining_memory
 from pocketrl.training.engines.scaling import Scaling
 
 
@@ -23,6 +24,7 @@ class DevicePlayer:
         self._members, self._scaling = members, scaling
         self._play = jax.jit(self._played)
 
+    @explaining_memory()
     def play(self, cap: float, watch: Watcher | None = None) -> Played:
         live, members = self._copies.send(), jnp.array(self._members)
         played, length = Played.start(len(members)), 0

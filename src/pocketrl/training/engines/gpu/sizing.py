@@ -36,11 +36,11 @@ def scaled(
     usual = choose_settings(factory, algo, {k: v for k, v in changes.items() if k != "steps"})[1]
     free = [name for name in SCALED if hasattr(settings, name) and name not in changes]
     interface = factory.with_options(settings.options).interface
-    scale = MOST_SCALE[interface.inputs.kind]
+    scale, room = MOST_SCALE[interface.inputs.kind], detect.gpu_bytes()
     while scale > 1:
         values: dict[str, Any] = {name: scale * getattr(settings, name) for name in free}
         larger = replace(settings, **values)
-        fits = sum(needs(factory, interface, algo, larger).values()) <= detect.gpu_bytes()
+        fits = sum(needs(factory, interface, algo, larger).values()) <= room
         if fits and larger.steps >= scale * usual.steps:
             return larger
         scale //= 2
@@ -53,7 +53,8 @@ def require_room(factory: EnvFactory, interface: Interface, algo: str, settings:
     if (total := sum(parts.values())) > room:
         raise PocketError(
             f"This run needs about {total / 1e9:.3g} GB on the GPU, which has {room / 1e9:.3g} GB "
-            f"for it. With --set, {max(parts, key=parts.__getitem__)}."
+            "free for it. Stop other programs on the card or, with --set, "
+            f"{max(parts, key=parts.__getitem__)}."
         )
 
 
