@@ -10,7 +10,7 @@
 #include "board.h"
 
 #define PI 3.14159265f
-enum { EPISODES = 12, STEPS = 200 };
+enum { EPISODES = 12, STEPS = 200, HOLD = 80 }; /* it must stand for the last HOLD steps */
 
 static float angle, spin; /* from upright, in radians */
 
@@ -35,20 +35,21 @@ int main(void)
 {
     static balance_state state;
     float observation[BALANCE_OBSERVATIONS], action[BALANCE_ACTIONS], total = 0;
-    int episode, step, upright = 0;
+    int episode, step, standing, held = 0;
     if (balance_self_test(&state) != POCKETRL_OK) return 1;
     for (episode = 0; episode < EPISODES; episode++) {
         angle = PI * ((2 * (float)episode + 1) / EPISODES - 1), spin = 0;
         balance_reset(&state);
-        for (step = 0; step < STEPS; step++) {
+        for (step = standing = 0; step < STEPS; step++) {
             observe(observation);
             if (balance_act(&state, observation, NULL, action) != POCKETRL_OK) return 1;
             total += move(action[BALANCE_OUT_TORQUE]);
+            standing = fabsf(angle) < 0.3f ? standing + 1 : 0;
         }
-        upright += cosf(angle) > 0.95f && fabsf(spin) < 1;
+        held += standing >= HOLD;
     }
     board_print("episodes:", EPISODES);
-    board_print("ended upright:", upright);
+    board_print("held upright:", held);
     board_print("mean return:", (long)(total / EPISODES));
     return 0;
 }

@@ -36,7 +36,7 @@ def test_a_cortex_m4_swings_up_the_pendulum(is_int8, tmp_path):
     export(policy, tmp_path / "balance.h", int8=seen)
     program = build_for_m4(tmp_path, "-Os", *STRICT, BOARD / "pendulum.c", "-lm")
     found = figures(run_on_m4(program))
-    assert found["ended upright"] == found["episodes"] == 12
+    assert found["held upright"] == found["episodes"] == 12
     assert found["mean return"] > -220  # with no torque, it is below -1,000
 
 
