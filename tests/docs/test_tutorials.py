@@ -8,6 +8,7 @@ import pytest
 
 import pocketrl
 from tests.docs.pages import blocks, follow, needs_a_shell
+from tests.export.toolchains import ARM_TOOLS, BOARD, needs
 
 pytestmark = needs_a_shell
 
@@ -43,6 +44,25 @@ def test_ten_devices_learn_what_the_simulator_missed(tmp_path):
     before, promoted, latest = pocketrl.evaluate("battery", policies, options={"comfort": -10})
     assert before["return"] < -10 and max(promoted["return"], latest["return"]) > 10
     assert promoted["return"] >= before["return"]  # whether one is by then depends on the pace
+
+
+@needs("cc", *ARM_TOOLS)
+def test_compiled_c_holds_the_pendulum_upright(tmp_path):
+    steps = blocks("docs/tutorials/microcontroller.md")
+    excerpts = [step for step in steps if step[:2] == ("", "c")]
+    firmware = " ".join((BOARD / "pendulum.c").read_text("utf-8").split())
+    assert excerpts and all(" ".join(text.split()) in firmware for _, _, text in excerpts)
+    folder = shutil.copytree(BOARD, tmp_path / "work")
+    printed = follow([step for step in steps if step not in excerpts], folder)
+    # On this machine, on the Cortex-M4, and there in int8.
+    assert re.findall(r"episodes: (\d+)\nheld upright: (\d+)", printed) == [("12", "12")] * 3
+    assert float(re.search(r"([\d.]+)% of its", printed)[1]) < 100 / 3
+
+
+def test_a_stable_baselines3_user_balances_the_pole(tmp_path):
+    printed = follow(blocks("docs/guides/stable-baselines3.md"), tmp_path)
+    assert int(re.search(r"stood for (\d+) steps", printed)[1]) >= 300  # at random, about 20
+    assert int(re.search(r"Mean return: (\d+)", printed)[1]) >= 450
 
 
 def test_the_readmes_examples_run(tmp_path):

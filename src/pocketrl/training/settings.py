@@ -49,7 +49,7 @@ def setting(default: Any, low: float = 0, high: float = math.inf, among: Any = (
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What all trainers share. docs/guides/training.md explains each."""
+    """What all trainers share. docs/reference/training.md explains each."""
 
     steps: int = setting(1_000_000, 1)
     envs: int = setting(32, 1, 2**20)
