@@ -24,6 +24,8 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+    for picture in re.findall(r'<img src="(.*?)"', prose(page)):
+        assert (page.parent / picture).exists(), picture
 
 
 def test_the_index_lists_every_page():
