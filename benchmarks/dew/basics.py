@@ -1,4 +1,4 @@
-"""The figures in docs/guides/dew.md.
+"""The figures in docs/results/dew.md.
 
 python -m benchmarks dew.basics ...
   speed [FOLDER]         the simulator, its scaling, and start-up

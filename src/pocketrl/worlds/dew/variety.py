@@ -1,6 +1,6 @@
 """Random clusters and workloads of all kinds, to train on and to test on.
 
-docs/guides/dew-changing.md describes the draws. `draw` gives changing clusters with ordinary jobs,
+docs/results/dew.md describes the draws. `draw` gives changing clusters with ordinary jobs,
 and `draw_wide` adds awkward ones. `unseen` and `unseen_wide` are their fixed test sets: nothing is
 tuned on them.
 """

@@ -1,7 +1,7 @@
 """The names of the features. A world shows the ones that it is asked for, a row for each device.
 
-docs/guides/dew.md says what they mean. A policy file names the columns that it reads, so a column
-keeps its meaning for good, and a new meaning takes a new name.
+docs/reference/dew.md says what they mean. A policy file names the columns that it reads, so a
+column keeps its meaning for good, and a new meaning takes a new name.
 """
 
 from collections import namedtuple
