@@ -1,5 +1,6 @@
 """Bounds on how far one device's uploads can move a shared fleet's model."""
 
+import bisect
 import heapq
 from collections.abc import Mapping
 
@@ -20,6 +21,7 @@ class Influence:
         self._vouched: tuple[float, float] | None = None
         self._day = 0
         self._today: dict[int, int] = {}  # each device's steps
+        self._ranked: list[int] = []  # the same, from the fewest up
 
     @property
     def devices(self) -> int:
@@ -48,7 +50,10 @@ class Influence:
         own = self._ranges.get(device, (-np.inf, -np.inf))
         wider = max(own[0], -float(rewards.min())), max(own[1], float(rewards.max()))
         self._ranges[device] = wider
-        if wider != own or self._vouched is None:
+        low, high = self._vouched or (np.inf, -np.inf)
+        # In a large fleet, only a range that reaches past the witnesses' can move them.
+        can_move = len(self._ranges) <= 5 or wider[0] > -low or wider[1] > high
+        if (wider != own and can_move) or self._vouched is None:
             witnesses = 3 if len(self._ranges) >= 5 else 2
             ends = zip(*self._ranges.values(), strict=True)
             least, most = (heapq.nlargest(witnesses, each)[-1] for each in ends)
@@ -57,12 +62,16 @@ class Influence:
 
     def _share(self, device: int, time: float, steps: int) -> float:
         if (day := int(time // DAY)) > self._day:
-            self._day, self._today = day, {}
+            self._day, self._today, self._ranked = day, {}, []
         before = self._today.get(device, 0)
         self._today[device] = after = before + steps
+        if before:
+            del self._ranked[bisect.bisect_left(self._ranked, before)]
+        bisect.insort(self._ranked, after)
         if after <= FREE_STEPS or len(self._today) < 3:
             return 1.0
-        quota = max(FREE_STEPS, MEDIANS * float(np.median(list(self._today.values()))))
+        middle = len(self._ranked) // 2
+        quota = max(FREE_STEPS, MEDIANS * (self._ranked[middle] + self._ranked[-1 - middle]) / 2)
 
         def counted(sent: int) -> float:
             """All of them up to the quota, and then ever fewer, never reaching twice the quota."""
@@ -81,3 +90,4 @@ class Influence:
             self._ranges[int(device)] = least, most
             if steps:
                 self._today[int(device)] = int(steps)
+        self._ranked = sorted(self._today.values())
