@@ -244,3 +244,12 @@ def test_devices_drop_the_model_of_a_fleet_that_only_the_forgotten_one_taught(se
         assert (choices(pupil.policy()) == [0, 1]) == bool(second.table.index) == is_known
         for name in (fleet, tables) * is_known:
             service.fleets.forget(name, "teacher")
+
+
+def test_a_fleet_that_is_too_small_to_average_saves_no_version_after_another(service):
+    device = Bare(service, fleet := service.fleet("federated"))
+    for _ in range(4):
+        device.average()
+        device.send(0.01)
+    service.settle()
+    assert [each["experience"] for each in service.fleets.versions(fleet)] == [0]

@@ -88,7 +88,7 @@ def save(connection: sql.Connection, fleet: Row, values: dict[str, object]) -> i
     now, known = time.time(), listing(connection, fleet.id)
     if known and known[0].number == fleet.latest and not known[0].note:
         latest, before = known[0], known[1].experience if len(known) > 1 else 0
-        if now < latest.opened + OPEN_SECONDS and latest.experience < 2 * before:
+        if now < latest.opened + OPEN_SECONDS and latest.experience < max(2 * before, 1):
             overwrite = versions.update().where(versions.c.id == latest.id)
             connection.execute(overwrite.values(saved=now, **values))
             return latest.number
