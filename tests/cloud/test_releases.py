@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from pocketrl import PocketError
 from pocketrl.cli import app
 from pocketrl.cloud import status
+from pocketrl.cloud.wording import gain_text
 from pocketrl.device import Sensor
 from pocketrl.device.link import Client
 from pocketrl.policy import Field
@@ -77,7 +78,29 @@ def test_a_harmful_file_is_withdrawn_after_a_few_devices_have_had_it(service, fi
         life.releases.clear()
     side_by_side(service, own, days=1, syncs=1)
     assert not any(number in life.releases for life in own)
-    assert status.gain_text(found["live"]) in status.page(service.database)
+    page = status.page(service.database)
+    assert gain_text(found["live"]) in page
+    assert f"Candidate {number} was withdrawn as worse than version 1, after 5 devices" in page
+
+
+def test_a_comparison_is_decided_though_a_device_took_a_place_and_fell_silent(service, file):
+    fleet = service.fleet(policy=file(sure_policy(0, 1)))
+    service.fleets.hold(fleet)
+    service.eager, options = False, {**SURE, "learner": "q-learning", "epsilon": 0}
+    own = [Life(service.agent(fleet, seed=k, **options), Sure(), k) for k in range(14)]
+    for life in own:
+        life.slots = 2
+        life.agent.train()
+    service.settle()
+    service.fleets.release(fleet, file(sure_policy(0, 2)))
+    service.settle()
+    for life in own:
+        life.agent.train()
+        if service.fleets.comparisons(fleet)[0]["devices"]:
+            own.remove(life)
+            break
+    found = until_decided(service, fleet, own, days=10)
+    assert (found["outcome"], found["devices"]) == ("promoted", 6)
 
 
 def test_a_small_fleet_promotes_a_better_file_by_turns_and_learns_on_from_it(service, file):
@@ -88,11 +111,15 @@ def test_a_small_fleet_promotes_a_better_file_by_turns_and_learns_on_from_it(ser
     found = until_decided(service, fleet, own, days=8)
     assert (found["design"], found["outcome"]) == ("by turns", "promoted")
     assert service.facts(fleet)["version"] == number
+    assert "It beats its control, version 1." in status.page(service.database)
     side_by_side(service, own, days=1, syncs=1)
     assert service.facts(fleet)["experience"] == 4 * 12
     with service.agent(fleet, **CLICKS) as newcomer:
         newcomer.train()
         assert newcomer.policy().act([0, 0.1]) == 0
+    service.fleets.roll_back(fleet, service.fleets.roll_back(fleet, number))
+    page = " ".join(status.page(service.database).split())
+    assert f"It is a copy of version {number}. It beats its control, version 1." in page
 
 
 class Sure(gymnasium.Env):
@@ -187,6 +214,11 @@ def test_the_commands(service, file):
     assert np.all(service.fleets.policy("apps").act([0, 0.1]) == 0)
     with pytest.raises(PocketError, match="needs cell, off, on, which no device of 'apps' has"):
         run("release", "apps", file(sure_policy(0, 1)))
+    run("release", "apps", file(HARMFUL))
+    with pytest.raises(PocketError, match="a file that 'apps' has never run"):
+        run("rollback", "apps", 3, "--yes")
+    with pytest.raises(PocketError, match="not both"):
+        run("export", "apps", "policy.npz", "--version", 1, "--latest")
     with pytest.raises(PocketError, match="no version 9"):
         run("hold", "apps", 9)
 

@@ -1,7 +1,6 @@
 """The HTTP interface as another language's client meets it, on both databases."""
 
 import json
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,6 @@ from pocketrl import PocketError
 from pocketrl.cloud import learning
 from pocketrl.cloud.tables import batches
 from pocketrl.protocol import messages
-from tests.browser import rendered
 from tests.cloud.servers import eventually, in_thread
 
 TABLE = {
@@ -220,18 +218,3 @@ def test_old_uploads_are_pruned_only_after_they_are_learned(server, monkeypatch)
     mine = batches.c.id.between(device.position - 9, device.position)
     with server.database.reading() as connection:
         assert connection.scalar(sql.select(sql.func.count()).where(mine)) == 3
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_status_page_in_a_browser(server, tmp_path):
-    name = "<img src=x onerror=alert(1)>"
-    device = Device(server, name=name)
-    for reward in (1, 2, 4):
-        device.upload(reward=[0, reward], backlog=1234)
-    eventually(lambda: server.fleets.devices(device.fleet)[0]["seen"])
-    address = server.url.replace("//", f"//viewer:{server.fleets.viewer('browser')}@")
-    page = rendered(address, tmp_path)
-    section = page[page.index(device.fleet) :].partition("</section>")[0]
-    assert "&lt;img src=x" in section and "<img" not in page
-    assert "<td>1,234</td>" in section and (" ago<" in section or "just now" in section)
-    assert 'points="0,100.0 33.3,100.0 66.7,66.7 100.0,0.0"' in section

@@ -107,7 +107,7 @@ def test_fleets_and_their_devices():
         fleets.token(NAME, "\x1b[2J")
     database.close()
 
-    assert shown(page.replace(" <small>", "<small>")) == 2
+    assert shown(page) == 2
     assert NAME in run("fleet", "list") and NAME in run("fleet", "list", NAME)
 
 

@@ -122,6 +122,8 @@ def export(
 
     if file.suffix.lower() != ".npz":
         raise PocketError(f"A policy file ends in .npz, unlike {file}. See also: pocketrl export")
+    if latest and version is not None:
+        raise PocketError("Pass --version or --latest, not both.")
     with _opened(database) as fleets:
         fleets.policy(fleet, version, latest=latest).save(file)
     typer.echo(f"Wrote {file}")
@@ -168,7 +170,7 @@ def comparisons(fleet: str, as_json: Json = False, database: Location = None) ->
         rows = fleets.comparisons(fleet)
     _show(rows, as_json, "started", "It has had no candidate yet.")
     if rows and not as_json:
-        typer.echo("Gains are in reward an episode, or else a step, with 95% intervals.")
+        typer.echo("A gain is in reward per episode, or else per step, with its 95% interval.")
 
 
 @app.command()
@@ -221,7 +223,7 @@ def _confirm(yes: bool, question: str) -> None:
 
 def _show(rows: Sequence[dict[str, Any]], as_json: bool, moment: str, if_empty: str) -> None:
     from pocketrl.base.layout import align
-    from pocketrl.cloud.status import ago, gain_text
+    from pocketrl.cloud.wording import ago, gain_text
 
     if as_json or not rows:
         typer.echo(json.dumps(rows, indent=2) if as_json else if_empty)

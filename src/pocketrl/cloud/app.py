@@ -33,7 +33,7 @@ SHORT_BODY, SHORT_SECONDS = 2**14, 30.0
 OUTAGE_SECONDS = 2  # for which devices are asked to wait for the database
 POLL_SECONDS = (0.002, 0.05)
 PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
     "X-Frame-Options": "DENY",
     "Cache-Control": "no-store",
 }
@@ -158,7 +158,8 @@ def status_page(request: Request) -> Response:
     """Show fleets and devices. A browser asks for a viewer's token as the password."""
     service = request.app.state.service
     service.require_viewer(_token(request))
-    return HTMLResponse(status.page(service.database), headers=PAGE_HEADERS)
+    view = _validated(status.View, dict(request.query_params))
+    return HTMLResponse(status.page(service.database, view), headers=PAGE_HEADERS)
 
 
 @routes.get("/metrics", response_class=Response, openapi_extra=SECURED)
@@ -245,6 +246,10 @@ def _read(model: type[Body], body: bytearray) -> Body:
         raise PocketError(f"The body is not JSON: {error}.") from None
     if isinstance(message, dict) and len(message) > MAX_KEYS:
         raise PocketError(f"The body has more than {MAX_KEYS} keys, which is the limit.")
+    return _validated(model, message)
+
+
+def _validated(model: type[Body], message: object) -> Body:
     try:
         return model.model_validate(message)
     except ValidationError as error:
@@ -261,9 +266,19 @@ async def _refuse(request: Request, error: Exception) -> Response:
         error = Rejected(422, str(error))
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     if error.status == 401:
-        is_device = request.url.path.startswith("/v1/")
-        headers["WWW-Authenticate"] = "Bearer" if is_device else 'Basic realm="pocketrl"'
+        headers["WWW-Authenticate"] = _challenge(request)
+    if getattr(request.scope.get("route"), "endpoint", None) is status_page:
+        page = status.refusal(error.status, str(error))
+        return HTMLResponse(page, error.status, headers | PAGE_HEADERS)
     return JSONResponse({"detail": str(error), **error.more}, error.status, headers)
+
+
+def _challenge(request: Request) -> str:
+    """At "Basic" a browser asks for a password, and hides the page that says the last was wrong."""
+    was_wrong = "Authorization" in request.headers and "again" not in request.query_params
+    return (
+        "Bearer" if was_wrong or request.url.path.startswith("/v1/") else 'Basic realm="pocketrl"'
+    )
 
 
 def make_app(service: Service) -> FastAPI:

@@ -82,12 +82,17 @@ def margin_of(control: Sequence[float] | np.ndarray, share: float) -> float:
     return float(min(share * abs(np.mean(control)), SPREAD_MARGIN * np.std(control)))
 
 
-def alike(turns: Sequence[Turn]) -> list[Turn]:
-    """Return the turns with episodes, or if they are rare those without.
+def is_episodic(with_episodes: int, turns: int) -> bool:
+    """Whether a fleet is measured by its turns with episodes, which it is unless they are rare.
 
     A device does not know that it has episodes until its first has ended.
     """
-    episodic = 4 * sum(turn.episodic for turn in turns) >= len(turns)
+    return 4 * with_episodes >= turns
+
+
+def alike(turns: Sequence[Turn]) -> list[Turn]:
+    """Return the turns by which their fleet is measured."""
+    episodic = is_episodic(sum(turn.episodic for turn in turns), len(turns))
     return [turn for turn in turns if turn.episodic == episodic]
 
 

@@ -182,7 +182,7 @@ def _given(column: sql.Column[Any], prefix: str) -> sql.ColumnElement[Any]:
 
 
 BATCH = {column.name: _given(column, "batch") for column in batches.c if column.name != "id"}
-TALLIES = devices.c["streams", "transitions", "backlog", "first_batch"]
+TALLIES = devices.c["streams", "transitions", "backlog", "first_batch", "unfinished"]
 ADD = batches.insert().values(BATCH)
 TALLY = (
     devices.update()

@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,11 +14,11 @@ import sqlalchemy as sql
 
 from pocketrl.base.checks import number
 from pocketrl.base.errors import unknown
-from pocketrl.cloud import history, releases, status
+from pocketrl.cloud import history, listings, releases, tallies
 from pocketrl.cloud.builds import Builds
 from pocketrl.cloud.database import Database
 from pocketrl.cloud.history import Row
-from pocketrl.cloud.tables import batches, devices, fleets, versions, viewers
+from pocketrl.cloud.tables import batches, devices, fleets, rollbacks, turns, versions, viewers
 from pocketrl.learning.adapting import is_adaptable
 from pocketrl.learning.catalog import make_learner
 from pocketrl.learning.dyna import PLANNERS
@@ -104,7 +105,7 @@ class Fleets:
 
     def revoke_viewer(self, name: str) -> None:
         with self.database.writing() as connection:
-            if not connection.execute(viewers.delete().where(viewers.c.name == name)).rowcount:
+            if not connection.execute(viewers.delete().filter_by(name=_name(name))).rowcount:
                 raise unknown("viewer", name, connection.scalars(sql.select(viewers.c.name)))
 
     def forgetting(self, fleet: str, device: str) -> Forgetting:
@@ -126,18 +127,22 @@ class Fleets:
             if has_taught:
                 own = versions.delete().filter_by(fleet=found.id)
                 connection.execute(own.where(versions.c.number.in_(cost.versions)))
+                tallies.note(connection, found.id)
                 note = f"back to {cost.back_to}, to forget a device"
                 latest = cost.back_to and history.copy(connection, found.id, cost.back_to, note)
-                _go_back(connection, found, latest=latest, promoted=cost.promoted)
+                _go_back(connection, found, cost.back_to, latest, cost.promoted, to_forget=True)
         self.database.scrub()
 
     def summary(self) -> list[dict[str, Any]]:
         with self.database.reading() as connection:
-            return _without(status.fleet_rows(connection), "id", "description")
+            return _without(listings.fleet_rows(connection), "id", "description")
 
     def devices(self, fleet: str) -> list[dict[str, Any]]:
+        """Return a fleet's devices, the most recently seen first."""
         with self.database.reading() as connection:
-            return _without(status.device_rows(connection, _fleet(connection, fleet).id), "id")
+            rows = listings.device_rows(connection, _fleet(connection, fleet).id)
+        ordered = sorted(rows, key=lambda row: (-(row.seen or 0), row.name))
+        return _without([row._asdict() for row in ordered], "id")
 
     def versions(self, fleet: str) -> list[dict[str, Any]]:
         with self.database.reading() as connection:
@@ -149,7 +154,7 @@ class Fleets:
 
     def comparisons(self, fleet: str) -> list[dict[str, Any]]:
         with self.database.reading() as connection:
-            return status.comparison_rows(connection, _fleet(connection, fleet).id)
+            return listings.comparison_rows(connection, _fleet(connection, fleet).id)
 
     def policy(self, fleet: str, version: int | None = None, *, latest: bool = False) -> Policy:
         """Return a version's policy: by default, that of the one which devices run."""
@@ -195,13 +200,24 @@ class Fleets:
             history.change(connection, found.id, held=False)
 
     def roll_back(self, fleet: str, version: int) -> int:
-        """Make a version the latest, and delete the uploads since. Return its new number."""
+        """Make a version the latest, and return its new number.
+
+        The uploads since are deleted, and so are the turns of later versions.
+        """
         with self._changing(fleet) as (connection, found):
             old = _version(connection, found, version)
+            if old.is_file and not old.promoted:
+                raise PocketError(
+                    f"Version {version} is a file that {fleet!r} has never run, so it cannot go "
+                    f"back to it. Promote it with: pocketrl fleet release FLEET {version} --now"
+                )
+            tallies.note(connection, found.id)
             later = (batches.c.fleet == found.id) & (batches.c.id > old.position)
             connection.execute(batches.delete().where(later))
             new = history.copy(connection, found.id, version, f"rolled back to {version}")
-            _go_back(connection, found, latest=new, promoted=found.promoted and new)
+            _go_back(connection, found, version, new, found.promoted and new, to_forget=False)
+            undone = turns.delete().filter_by(fleet=found.id).where(turns.c.version > version)
+            connection.execute(undone)
             return new
 
     @contextmanager
@@ -212,13 +228,25 @@ class Fleets:
 
 
 def _go_back(
-    connection: sql.Connection, fleet: Row, *, latest: int | None, promoted: int | None
+    connection: sql.Connection,
+    fleet: Row,
+    target: int | None,
+    latest: int | None,
+    promoted: int | None,
+    *,
+    to_forget: bool,
 ) -> None:
-    """Begin a new epoch, at which devices drop what the fleet has given them."""
+    """Begin a new epoch from `latest`, a copy of `target`. Devices drop what they were given."""
     releases.end(connection, fleet.id, releases.CANCELLED)
     history.change(connection, fleet.id, epoch=fleet.epoch + 1, latest=latest, promoted=promoted)
     if promoted:
         history.mark(connection, fleet.id, promoted, promoted=True)
+    before = tallies.total(connection, fleet.id)
+    tallies.go_back(connection, fleet.id, target)
+    row = {"fleet": fleet.id, "time": time.time(), "to_forget": to_forget}
+    row |= {"source": fleet.promoted or fleet.latest, "target": target, "number": latest}
+    steps = max(before - tallies.total(connection, fleet.id), 0)
+    connection.execute(rollbacks.insert().values(**row, steps=steps))
 
 
 def _forgetting(connection: sql.Connection, fleet: Row, device: int) -> Forgetting:
@@ -241,7 +269,8 @@ def _forgetting(connection: sql.Connection, fleet: Row, device: int) -> Forgetti
     )
     relearned = int(connection.scalar(others) or 0) if fleet.mode == SHARED and tainted else 0
     experience = next((each.experience for each in known if each.number == fleet.latest), 0)
-    lost = experience - (start.experience if start else 0) - own.transitions - relearned
+    taught = own.transitions - own.discarded
+    lost = experience - (start.experience if start else 0) - taught - relearned
     return Forgetting(tainted, start.number if start else None, promoted, relearned, max(lost, 0))
 
 
@@ -319,11 +348,11 @@ def _fleet(connection: sql.Connection, name: str) -> Row:
 
 
 def _device(connection: sql.Connection, fleet: Row, name: str) -> int:
-    query = sql.select(devices.c.name, devices.c.id).where(devices.c.fleet == fleet.id)
-    ids = {row.name: row.id for row in connection.execute(query)}
-    if name not in ids:
-        raise unknown(f"device of {fleet.name}", name, ids)
-    return ids[name]
+    id = connection.scalar(sql.select(devices.c.id).filter_by(fleet=fleet.id, name=_name(name)))
+    if id is None:
+        names = connection.scalars(sql.select(devices.c.name).filter_by(fleet=fleet.id))
+        raise unknown(f"device of {fleet.name}", name, names)
+    return id
 
 
 def _version(connection: sql.Connection, fleet: Row, wanted: int | None) -> Row:

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 
 import sqlalchemy as sql
 
-from pocketrl.cloud import comparison, history, logs, releases
+from pocketrl.cloud import comparison, history, logs, releases, tallies
 from pocketrl.cloud.history import Row
 from pocketrl.cloud.leases import Leases
 from pocketrl.cloud.models import Batch, Model
 from pocketrl.cloud.snapshots import Snapshot
-from pocketrl.cloud.tables import batches, fleets
+from pocketrl.cloud.tables import ROW_BYTES, batches, fleets
 from pocketrl.protocol.messages import FEDERATED, SHARED
 
 GULP = 32  # batches read together
@@ -76,7 +76,7 @@ class Learning:
                 for _ in model.absorb(gulp, len(gulp) == GULP and self._is_behind()):
                     yield True
                 self._position = gulp[-1].id
-                self._unpruned += sum(len(batch.data) for batch in gulp) + len(gulp) * 1024
+                self._unpruned += sum(len(batch.data) + ROW_BYTES for batch in gulp)
             until, planned = time.monotonic() + PLAN_SECONDS, False
             while (unfinished := model.plan()) and time.monotonic() < until:
                 planned = True
@@ -167,6 +167,7 @@ class Learning:
         with self._changing() as (connection, fleet):
             self._number, self._unsaved = history.save(connection, fleet, content), False
             self.stamp = history.change(connection, self.id, latest=self._number)
+            tallies.note(connection, self.id, still_open=self._number)
             spent = batches.c.id <= last, batches.c.id.not_in(self.model.waiting)
             connection.execute(batches.delete().where(learned, *spent))
 

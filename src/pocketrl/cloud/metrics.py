@@ -7,12 +7,12 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pocketrl.cloud import status
+from pocketrl.cloud import listings
 from pocketrl.cloud.service import Service
 
 GAUGES = {
     "devices": "Devices that hold a token.",
-    "transitions": "Transitions that the fleet's devices have delivered.",
+    "transitions": "Transitions that the fleet's devices have delivered, less any rolled back.",
     "experience": "Transitions behind the fleet's last saved model.",
     "backlog": "Transitions that devices last said they still hold.",
 }
@@ -32,7 +32,7 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         with self._service.database.reading() as connection:
-            fleets = status.fleet_rows(connection)
+            fleets = listings.fleet_rows(connection)
         for name, meaning in GAUGES.items():
             gauge = GaugeMetricFamily(f"pocketrl_fleet_{name}", meaning, labels=["fleet"])
             for fleet in fleets:

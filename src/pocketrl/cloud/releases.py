@@ -143,6 +143,7 @@ def _judge(
     ask_logs: AskLogs,
 ) -> Review:
     found: dict[str, object] = {}
+    since = sum(turn.id > running.last_turn for turn in reported) / max(len(active), 1)
     if running.quota is None or not active:
         # The logs that a candidate learned from flatter it, so only later ones can promote it.
         logs, margin = ask_logs(running, running.quota is not None) or (None, 0.0)
@@ -161,12 +162,16 @@ def _judge(
         found |= {"live": live, "margin": margin}
         if outcome := comparison.verdict(live, margin):
             return Review(found, outcome)
-        tried = sum(turn.version == running.candidate for turn in reported)
-        if live and live.gain > 0 and not running.by_turns and tried >= WIDER_AFTER * running.quota:
-            wider = min(2 * running.quota, math.floor(LAST_SHARE * len(active)))
-            found |= _design(running, active, wider) if wider > running.quota else {}
+        tried = [turn.device for turn in reported if turn.version == running.candidate]
+        wanted = running.quota
+        if live and live.gain > 0 and len(tried) >= WIDER_AFTER * running.quota:
+            wanted *= 2
+        elif len(set(tried)) < FEWEST:  # a device took a place, and has been silent since
+            wanted = FEWEST + math.floor(since / WIDER_AFTER)
+        wider = min(wanted, math.floor(LAST_SHARE * len(active)))
+        if wider > running.quota and not running.by_turns:
+            found |= _design(running, active, wider)
 
-    since = sum(turn.id > running.last_turn for turn in reported) / max(len(active), 1)
     growth = experience / max(running.experience, 1)
     is_stale = since >= STALE_AFTER or growth >= (2 if since >= WIDER_AFTER else 4)
     return Review(found, REPLACED if running.automatic and is_stale and growth > 1 else None)

@@ -20,7 +20,7 @@ from pocketrl.cloud.history import Row
 from pocketrl.cloud.leases import Leases
 from pocketrl.cloud.planning import Planner
 from pocketrl.cloud.snapshots import Snapshot, Snapshots
-from pocketrl.cloud.tables import devices, fleets, turns, versions, viewers
+from pocketrl.cloud.tables import ROW_BYTES, devices, fleets, turns, versions, viewers
 from pocketrl.learning import DQN, Transitions
 from pocketrl.learning.dyna import RULES
 from pocketrl.learning.experience import RECORD_VERSION
@@ -32,7 +32,6 @@ from pocketrl.protocol.recipes import Recipe, layout_of
 
 RATE, BURST_SECONDS = 200.0, 10.0  # requests a second from one device, and how many may be saved up
 KEPT_STREAMS = 32
-ROW_BYTES = 1024  # that each batch is charged on top of its data
 UPKEEP_SECONDS = 1.0
 UPGRADE = (
     "This fleet is federated, and the weights of pocketrl 0.1.0 hold the mean of a device's "
@@ -58,6 +57,7 @@ class Caller(NamedTuple):
     first_batch: int | None
     reports: bool
     comparison: int | None
+    unfinished: float
     public_id: str
     mode: str
     epoch: int
@@ -72,9 +72,11 @@ class Stored(NamedTuple):
     reward: float | None
     data: bytes
     build: int = 0
+    episodes: int = 0
+    returns: float = 0.0  # the reward up to the last of their ends
 
 
-_CALLER = sql.select(*devices.c[Caller._fields[:7]], *fleets.c[Caller._fields[7:]]).join(fleets)
+_CALLER = sql.select(*devices.c[Caller._fields[:8]], *fleets.c[Caller._fields[8:]]).join(fleets)
 BY_TOKEN = _CALLER.where(devices.c.token == sql.bindparam("digest"))
 BY_ID = _CALLER.where(devices.c.id == sql.bindparam("device"), devices.c.token.is_not(None))
 DEVICE = devices.update().where(devices.c.id == sql.bindparam("device"))
@@ -275,7 +277,10 @@ class Service:
             stored = content(last)
             batch = {**stored._asdict(), "fleet": caller.fleet, "device": caller.id}
             batch |= {"time": time.time(), "size": len(stored.data) + ROW_BYTES}
+            begun = caller.unfinished if stored.episodes else 0.0
+            batch["returns"] = returns = begun + stored.returns
             tallies = {
+                "unfinished": caller.unfinished - returns + (stored.reward or 0),
                 "streams": [*streams.items(), (parcel.stream, parcel.number)][-KEPT_STREAMS:],
                 "transitions": caller.transitions + stored.transitions,
                 "backlog": parcel.backlog,
@@ -418,6 +423,7 @@ class Service:
             new = {turn.key: turn for turn in reported if turn.key not in known}
             for turn in new.values():
                 row = {**turn.model_dump(), "fleet": caller.fleet, "device": caller.id}
+                row["time"] = time.time()
                 row["clipped"] |= abs(turn.reward) > limit
                 row["reward"] = min(max(turn.reward, -limit), limit)
                 connection.execute(turns.insert(), row)
@@ -447,5 +453,13 @@ class Service:
 
 
 def _packed(records: Transitions, counts: np.ndarray, build: int) -> Stored:
-    reward = float((records["reward"] * counts).sum())
-    return Stored(int(counts.sum()), reward, models.pack_transitions(records, counts), build)
+    rewards, ends = records["reward"] * counts, counts * (records["ended"] | records["cut"])
+    finished = np.flatnonzero(ends).max(initial=-1) + 1
+    return Stored(
+        transitions=int(counts.sum()),
+        reward=float(rewards.sum()),
+        data=models.pack_transitions(records, counts),
+        build=build,
+        episodes=int(ends.sum()),
+        returns=float(rewards[:finished].sum()),
+    )

@@ -1,136 +1,183 @@
-"""What there is to know about fleets and devices, and the page that shows it."""
+"""The status page: how each fleet stands, and its devices, to search, sort and page through."""
 
 import functools
+import math
+import re
 import time
-from collections import defaultdict
-from typing import Any, NamedTuple
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+from urllib.parse import urlencode
 
 import jinja2
 import sqlalchemy as sql
-from sqlalchemy import func
+from pydantic import BaseModel, Field
 
+from pocketrl.base.errors import unknown
+from pocketrl.cloud import curves, listings, wording
+from pocketrl.cloud.comparison import PROMOTED, WITHDRAWN
 from pocketrl.cloud.database import Database
-from pocketrl.cloud.tables import batches, comparisons, devices, fleets, versions
+from pocketrl.cloud.history import DAY
+from pocketrl.cloud.listings import Device
+from pocketrl.cloud.tables import devices, fleets, rollbacks, versions
 
-LISTED = 200  # devices of one fleet on the page
-COMPARED = 5  # of its latest comparisons
-POINTS = 40
-UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
-
-
-class Curve(NamedTuple):
-    """Reward for each step against steps so far. `points` lie in a square from 0 to 100."""
-
-    points: str
-    low: float
-    high: float
-    latest: float
-    steps: int
+PAGE_SIZE = 50
+LISTED = 5  # of a fleet's latest comparisons, and of its rollbacks
+STATES = ("stale", "live", "unseen", "revoked")  # those that most need a look come first
+SILENCES = (300, 3600, DAY, 7 * DAY)  # to choose from
+DIGITS = re.compile(r"\d+")
 
 
-def fleet_rows(connection: sql.Connection) -> list[dict[str, Any]]:
-    def total(amount: Any) -> Any:
-        summed = sql.cast(func.coalesce(amount, 0), sql.BigInteger)
-        return sql.select(summed).where(devices.c.fleet == fleets.c.id).scalar_subquery()
+class View(BaseModel):
+    """What a viewer asks for, in the page's query."""
 
-    def latest(column: Any) -> Any:
-        query = sql.select(column).where(versions.c.fleet == fleets.c.id)
-        return func.coalesce(query.where(versions.c.number == fleets.c.latest).scalar_subquery(), 0)
+    fleet: str = ""
+    find: Annotated[str, Field(max_length=200, description="A part of a device's name.")] = ""
+    state: Literal["", "stale", "live", "unseen", "revoked"] = ""
+    sort: Literal["state", "name", "seen", "version", "steps", "backlog", "reward"] = "state"
+    down: Annotated[bool, Field(description="Sort from the highest down.")] = False
+    page: Annotated[int, Field(ge=1, le=10**9)] = 1
+    silence: Annotated[int, Field(ge=1, le=10**9, description="Seconds until stale.")] = DAY
+    refresh: Annotated[bool, Field(description="Reload the page every 30 seconds.")] = False
 
-    query = sql.select(
-        *fleets.c["id", "name", "mode", "description"],
-        total(func.count(devices.c.token)).label("devices"),
-        total(func.sum(devices.c.transitions)).label("transitions"),
-        total(func.sum(devices.c.backlog)).label("backlog"),
-        func.coalesce(fleets.c.promoted, fleets.c.latest, 0).label("version"),
-        sql.case(
-            (fleets.c.held, "held"), (fleets.c.promoted.is_(None), "at once"), else_="compared"
-        ).label("releases"),
-        latest(versions.c.experience).label("experience"),
-    )
-    return [row._asdict() for row in connection.execute(query.order_by(fleets.c.name))]
+    def link(self, **changes: object) -> str:
+        """Return the address of another view, from its first page unless another is named."""
+        changed = self.model_copy(update={"page": 1, **changes})
+        return "?" + urlencode(changed.model_dump(exclude_defaults=True))
 
 
-def device_rows(connection: sql.Connection, fleet: int) -> list[dict[str, Any]]:
-    """Return a fleet's devices, the most recently seen first."""
-    columns = devices.c["id", "name", "seen", "backlog", "transitions"]
-    query = sql.select(*columns, devices.c.token.is_(None).label("revoked")).filter_by(fleet=fleet)
-    order = devices.c.seen.desc().nulls_last(), devices.c.name
-    return [row._asdict() for row in connection.execute(query.order_by(*order))]
+class Listing(NamedTuple):
+    """One page of the devices that match a view."""
+
+    rows: list[dict[str, Any]]
+    matching: int
+    first: int  # the place of its first row among them, from 1
+    page: int
+    pages: int
+    scale: curves.Scale | None
 
 
-def comparison_rows(connection: sql.Connection, fleet: int) -> list[dict[str, Any]]:
-    """Return a fleet's comparisons, newest first. A gain is [estimate, low, high], or None."""
-    query = comparisons.select().filter_by(fleet=fleet).order_by(comparisons.c.id.desc())
-    designs = {None: "", True: "by turns", False: "groups"}
-    return [
-        {
-            **{name: getattr(row, name) for name in ("candidate", "control", "started")},
-            "design": designs[row.by_turns],
-            "devices": row.given,
-            **{name: getattr(row, name) for name in ("logs", "live", "margin")},
-            "outcome": row.outcome or "undecided",
-        }
-        for row in connection.execute(query)
-    ]
-
-
-def gain_text(gain: list[float] | None) -> str:
-    return "{:+.3g} ({:+.3g} to {:+.3g})".format(*gain) if gain else "cannot tell"
-
-
-def ago(moment: float | None) -> str:
-    if moment is None:
-        return "never"
-    for unit, seconds in UNITS:
-        if (count := int((time.time() - moment) // seconds)) >= 1:
-            return f"{count} {unit}{'s' * (count > 1)} ago"
-    return "just now"
-
-
-def page(database: Database) -> str:
+def page(database: Database, view: View | None = None) -> str:
+    """Return one fleet in full, or an overview if there are several and none is named."""
+    view, now = view or View(), time.time()
     with database.reading() as connection:
-        shown = fleet_rows(connection)
+        ids = {row.name: row.id for row in connection.execute(sql.select(*fleets.c["name", "id"]))}
+        if view.fleet and view.fleet not in ids:
+            raise unknown("fleet", view.fleet, ids)
+        which = [fleets.c.id == ids[view.fleet]] if view.fleet else []
+        shown = listings.fleet_rows(connection, *which)
         for fleet in shown:
-            rows = device_rows(connection, fleet["id"])
-            fleet["rows"], fleet["unlisted"] = rows[:LISTED], len(rows[LISTED:])
-            fleet["comparisons"] = comparison_rows(connection, fleet["id"])[:COMPARED]
-            fleet["curves"] = _curves(connection, fleet["id"], {row["id"] for row in rows[:LISTED]})
-    return _template().render(fleets=shown, ago=ago, gain_text=gain_text)
+            rows = listings.device_rows(connection, fleet["id"])
+            states = fleet["states"] = _by_state(rows, now - view.silence)
+            fleet |= _releases(connection, fleet["id"], fleet["version"])
+            if len(shown) == 1:
+                trusted = [row.id for row in rows if not row.revoked]
+                curve = fleet["curve"] = curves.fleet_curve(connection, trusted)
+                fleet["listing"] = _listing(connection, fleet["id"], states, curve, view)
+    clock = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(now))
+    return _render("status.html", fleets=shown, known=len(ids), view=view, clock=clock)
 
 
-def _curves(connection: sql.Connection, fleet: int, listed: set[int]) -> dict[int | None, Curve]:
-    """Return the learning curves of the listed devices and, under None, of the whole fleet."""
-    own = (batches.c.fleet == fleet) & batches.c.reward.is_not(None)
-    span = sql.select(func.min(batches.c.id), func.max(batches.c.id)).where(own)
-    first, last = connection.execute(span).one()
-    if first is None:
-        return {}
-    part = ((batches.c.id - first) * POINTS // (last - first + 1)).label("part")
-    sums = func.sum(batches.c.transitions), func.sum(batches.c.reward)
-    query = sql.select(batches.c.device, part, *sums).where(own).group_by("device", "part")
-    totals: dict[int | None, dict[int, list[float]]] = defaultdict(dict)
-    for device, index, steps, reward in connection.execute(query.order_by("part")):
-        for owner in (None, device) if device in listed else (None,):
-            total = totals[owner].setdefault(index, [0, 0.0])
-            total[0], total[1] = total[0] + int(steps), total[1] + reward
-    return {owner: _curve(list(parts.values())) for owner, parts in totals.items()}
+def refusal(status: int, detail: str) -> str:
+    """Return the page that stands in for this one, when it cannot be given."""
+    return _render("refusal.html", status=status, detail=detail)
 
 
-def _curve(parts: list[list[float]]) -> Curve:
-    means = [reward / steps for steps, reward in parts]
-    low, high, total = min(means), max(means), sum(steps for steps, _ in parts)
-    heights = [100 * (high - mean) / (high - low) if high > low else 50 for mean in means]
-    points, done = [f"0,{heights[0]:.1f}"], 0.0
-    for (steps, _), height in zip(parts, heights, strict=True):
-        done += steps
-        points.append(f"{100 * done / total:.1f},{height:.1f}")
-    return Curve(" ".join(points), low, high, means[-1], int(total))
+def _by_state(rows: Sequence[Device], live_from: float) -> dict[str, list[Device]]:
+    states: dict[str, list[Device]] = {state: [] for state in STATES}
+    for row in rows:
+        heard = "unseen" if row.seen is None else "live" if row.seen >= live_from else "stale"
+        states["revoked" if row.revoked else heard].append(row)
+    return states
+
+
+def _releases(connection: sql.Connection, fleet: int, version: int) -> dict[str, object]:
+    compared = functools.partial(listings.comparison_rows, connection, fleet)
+    note = sql.select(versions.c.note).filter_by(fleet=fleet, number=version)
+    undone = rollbacks.select().filter_by(fleet=fleet).order_by(rollbacks.c.id.desc())
+    gone_back, original = connection.execute(undone).all(), version
+    for each in gone_back:
+        original = each.target if each.number == original else original
+    return {
+        "original": original,
+        "note": connection.scalar(note),
+        "comparisons": compared(LISTED),
+        "promotion": next(iter(compared(1, candidate=original, outcome=PROMOTED)), None),
+        "withdrawal": next(iter(compared(1, outcome=WITHDRAWN)), None),
+        "rollbacks": gone_back[:LISTED],
+    }
+
+
+def _listing(
+    connection: sql.Connection,
+    fleet: int,
+    states: dict[str, list[Device]],
+    curve: curves.Curve | None,
+    view: View,
+) -> Listing:
+    # Names are matched and ordered here, since databases differ on letter case and on collation.
+    wanted = _folded(view.find.strip())
+    found = [
+        (name, state, row)
+        for state in ([view.state] if view.state else STATES)
+        for row in states[state]
+        if wanted in (name := _folded(row.name))
+    ]
+    reported: dict[str, sql.ColumnElement[Any]] = {"version": curves.last_version()}
+    reported["reward"] = curves.recent_reward(curve.measure) if curve else sql.null()
+
+    def read(column: str, which: sql.ColumnElement[bool]) -> dict[int, Any]:
+        query = sql.select(devices.c.id, reported[column]).where(which)
+        return dict(connection.execute(query).all())
+
+    if view.sort in reported:
+        values = read(view.sort, devices.c.fleet == fleet)
+    keys: dict[str, Callable[[str, Device], Any]] = {
+        "state": lambda state, row: STATES.index(state),
+        "seen": lambda state, row: row.seen,
+        "steps": lambda state, row: row.transitions,
+        "backlog": lambda state, row: row.backlog,
+        **dict.fromkeys(reported, lambda state, row: values.get(row.id)),
+    }
+    by_name = view.sort == "name"
+    found.sort(key=lambda each: _natural(each[0]), reverse=by_name and view.down)
+    if not by_name:
+        key, sign = keys[view.sort], -1 if view.down else 1
+        found.sort(key=lambda each: math.inf if (v := key(*each[1:])) is None else sign * v)
+    if wanted:
+        found.sort(key=lambda each: each[0] != wanted)
+
+    pages = max(math.ceil(len(found) / PAGE_SIZE), 1)
+    page = min(view.page, pages)
+    start = (page - 1) * PAGE_SIZE
+    rows = [{**row._asdict(), "state": state} for _, state, row in found[start : start + PAGE_SIZE]]
+    ids = [row["id"] for row in rows]
+    scale, lines = curve.of_devices(connection, ids) if curve else (None, {})
+    columns = {column: read(column, devices.c.id.in_(ids)) for column in reported}
+    for row in rows:
+        row |= {name: each.get(row["id"]) for name, each in {**columns, "line": lines}.items()}
+    return Listing(rows, len(found), start + 1, page, pages, scale)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def _natural(name: str) -> str:
+    """Return a key by which phone-9 comes before phone-10."""
+    return DIGITS.sub(lambda digits: digits[0].zfill(20), name)
+
+
+def _render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("pocketrl.cloud")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     environment.filters["grouped"] = "{:,}".format
-    return environment.get_template("status.html")
+    for name in ("ago", "counted", "duration", "figure", "gain_text"):
+        environment.filters[name] = getattr(wording, name)
+    environment.globals["SILENCES"] = SILENCES
+    return environment

@@ -4,7 +4,8 @@ import sqlalchemy as sql
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text
 from sqlalchemy.schema import SchemaItem
 
-VERSION = 2
+VERSION = 3
+ROW_BYTES = 1024  # that a batch's `size` has on top of its data
 
 METADATA = sql.MetaData()
 JSON = sql.JSON(none_as_null=True)
@@ -50,7 +51,9 @@ devices = _table(
     Column("token", Text, unique=True),  # its hash; null once revoked
     Column("seen", Double),
     Column("backlog", BigInteger, default=0),
-    Column("transitions", BigInteger, default=0),
+    Column("transitions", BigInteger, default=0),  # ever delivered
+    Column("discarded", BigInteger, default=0),  # of those, by going back to an earlier version
+    Column("unfinished", Double, default=0),  # the reward so far of the episode that is under way
     Column("streams", sql.JSON, default=[]),  # [stream, highest number taken], oldest first
     Column("first_batch", BigInteger),  # no version from before it has learned from this device
     Column("reports", Boolean, default=False),  # whether it can take part in a comparison
@@ -68,8 +71,10 @@ batches = _table(
     Column("time", Double),
     Column("format", Integer),  # the version of the records in `data`
     Column("build", Integer),  # whose readings and actions they have; 0 is the fleet's first
+    Column("episodes", BigInteger),  # that end in it
+    Column("returns", Double),  # their whole reward, with what earlier batches held of it
     sql.Index("pocketrl_batches_of_fleet", "fleet", "id"),
-    sql.Index("pocketrl_batches_of_device", "device"),
+    sql.Index("pocketrl_batches_of_device", "device", "id"),
 )
 versions = _table(
     "versions",
@@ -84,6 +89,7 @@ versions = _table(
     Column("description", JSON),
     Column("origin", LargeBinary),  # the policy file that it grew from
     Column("promoted", Boolean, default=False),  # whether it ever was
+    Column("tallies", LargeBinary),  # each device's steps up to `position`, once that is final
     sql.UniqueConstraint("fleet", "number"),
 )
 turns = _table(
@@ -96,7 +102,9 @@ turns = _table(
     Column("episodic", Boolean),
     Column("reward", Double),  # for each episode, or without episodes for each step
     Column("clipped", Boolean),
+    Column("time", Double),  # when it was reported
     sql.Index("pocketrl_turns_of_fleet", "fleet", "id"),
+    sql.Index("pocketrl_turns_of_device", "device", "id"),
     sql.UniqueConstraint("device", "key"),
 )
 comparisons = _table(
@@ -117,4 +125,14 @@ comparisons = _table(
     Column("live", JSON),  # the gain, and the ends of its interval
     Column("logs", JSON),
     sql.Index("pocketrl_comparisons_of_fleet", "fleet", "id"),
+)
+rollbacks = _table(
+    "rollbacks",
+    _owner("fleet", fleets),
+    Column("time", Double),
+    Column("source", Integer),  # the version that devices ran
+    Column("target", Integer),  # the one that learning went back to; null for the very start
+    Column("number", Integer),  # of its copy
+    Column("steps", BigInteger),  # that stopped counting
+    Column("to_forget", Boolean),  # whether it was to forget a device
 )
