@@ -27,7 +27,8 @@ import pocketrl
 from benchmarks import harness
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.episodes import CHECK_SEEDS
-from pocketrl.report.plots import BLUE, GREY, to_svg
+from pocketrl.report.charts import BLUE, GREY
+from pocketrl.report.plots import to_svg
 from pocketrl.training.algorithms import choose_settings
 from pocketrl.worlds.dew import practice, variety
 from pocketrl.worlds.dew.published import HEURISTICS, JOB_FILE

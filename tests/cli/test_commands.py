@@ -1,7 +1,6 @@
 """The general commands, as a user types them."""
 
 import json
-import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -11,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from pocketrl.cli import app, train
+from pocketrl.base import layout
+from pocketrl.cli import app
 from pocketrl.cli.shared import parse_pairs
 
 ENVIRONMENT = """
@@ -70,15 +70,6 @@ def test_report_summarises_a_folder_of_runs(folder):
     done = pocketrl("report", "runs", cwd=folder)
     assert "my_module:Mine-v0" in done.stdout
     assert (folder / "runs" / "summary.csv").read_text().startswith("world,run,seeds,figure,mean")
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_report_draws_in_a_browser(folder, tmp_path):
-    from tests.browser import rendered
-
-    page = rendered((folder / "runs" / "Mine-v0" / "report.html").as_uri(), tmp_path)
-    assert page.count("<svg") == 2 and "<td>random</td>" in page
-    assert "src=" not in page and "<link" not in page
 
 
 def test_help_loads_nothing_heavy():
@@ -157,5 +148,5 @@ def test_a_pipe_that_lacks_a_letter_gets_its_escape(folder, monkeypatch):
 
 
 def test_the_command_to_resume_suits_the_shell(monkeypatch):
-    monkeypatch.setattr(train, "sys", SimpleNamespace(platform="win32"))
-    assert train._typed("--out", r"C:\my runs", r"runs\a") == r'--out "C:\my runs" runs\a'
+    monkeypatch.setattr(layout, "sys", SimpleNamespace(platform="win32"))
+    assert layout.typed("--out", r"C:\my runs", r"runs\a") == r'--out "C:\my runs" runs\a'

@@ -17,7 +17,7 @@ COMMANDS = SECTIONS.pop("Commands")
 # The classes whose methods users call, and those of their methods that only pocketrl does.
 OWN_METHODS = {
     "pocketrl": {"Policy": {"require_fit"}},
-    "pocketrl.api": {"Comparison": {"shown"}, "Score": set()},
+    "pocketrl.api": {"Comparison": {"shown", "details", "return_metric"}, "Score": set()},
     "pocketrl.cluster": {"DewExecutor": {"submit_lazily"}},
     "pocketrl.device": {"Agent": {"simulated"}, "Sensor": {"numbers", "reading"}, "Learner": set()},
     "pocketrl.device.link": {"Client": {"exchange", "reload"}},

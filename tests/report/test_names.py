@@ -71,7 +71,7 @@ def test_devices_jobs_and_the_scenario_itself():
 
     assert "[red]x.toml \x1b" in printed  # beside the bar
     page = Path("run/report.html").read_text("utf-8")
-    assert shown(page) == page.count(f">{HIDDEN}<") == 2  # on the timeline, and in the legend
+    assert shown(page) == page.count(f">{HIDDEN}<") == 2  # on the timeline, and in the table
     assert {f"'{NAME}", "'@job", "'+job"} < set(cells("played.csv"))
 
 
@@ -85,8 +85,8 @@ def test_a_sweeps_worlds_and_values():
     report_runs(["runs"], "out")
 
     texts = [each.text for each in ElementTree.parse("out/curves.svg").iter()]
-    assert {NAME, f"a2c level={NAME}"} < set(texts)
-    assert shown(Path("out/summary.html").read_text("utf-8")) == 6
+    assert {f"{NAME} with level={NAME}", f"a2c level={NAME}"} < set(texts)
+    assert shown(Path("out/summary.html").read_text("utf-8")) == 2  # the title and a table's
     assert f"'{NAME}" in cells("out/summary.csv") and f"'{NAME}" in cells("out/curves.csv")
 
 

@@ -224,13 +224,14 @@ def test_seeds_are_summarised_with_an_interval(train, tmp_path):
 
     returns = [run.scores[0]["return"] for run in runs]
     margin = 4.302653 * np.std(returns, ddof=1) / 3**0.5  # Student's t with two degrees of freedom
-    assert table[1][:4] == [
+    rows = {row[1]: row for row in table}
+    assert rows["ppo gamma=0.99"][:4] == [
         "cartpole",
         "ppo gamma=0.99",
         "3",
         f"{np.mean(returns):.3f} ± {margin:.3f}",
     ]
-    assert table[2][:3] == ["cartpole", "ppo gamma=0.5", "1"]
+    assert rows["ppo gamma=0.5"][:3] == ["cartpole", "ppo gamma=0.5", "1"]
     assert sorted(path.name for path in (tmp_path / "report").iterdir()) == [
         "curves.csv",
         "curves.svg",

@@ -1,7 +1,8 @@
 """The calls behind the commands. They only wire the rooms together."""
 
 from pocketrl.api.evaluating import evaluate, evaluate_across
-from pocketrl.api.reporting import plot_scores, report_runs
+from pocketrl.api.score_pages import plot_scores
+from pocketrl.api.summary import report_runs
 from pocketrl.api.training import Interrupted, Run, train
 from pocketrl.evaluation.intervals import Estimate
 from pocketrl.evaluation.scores import Comparison, Score

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pocketrl.api.next_steps import Target, export, next_section
 from pocketrl.base.errors import malformed, refuse_newer
 from pocketrl.base.text import parse_json
 from pocketrl.base.writing import replace_text
@@ -18,11 +19,14 @@ from pocketrl.policy import PocketError, Policy
 from pocketrl.report.page import Section, write_page
 from pocketrl.worlds.dew import published
 from pocketrl.worlds.dew.published import HEURISTICS, Column
+from pocketrl.worlds.dew.world import EXPLANATIONS
 
 FORMAT_VERSION = 1
 MEASURES = ("gips", "completion", "ops_share")
 SETS_AT_ONCE = 100  # between saves
 OURS = "ours"
+RIVALS = (*HEURISTICS, "greedy")
+LABELS = {"gips": "GIPS", "completion": "the share of jobs completed"}
 Results = dict[str, list[list[float]]]  # by column and scheduler: MEASURES for each job set
 
 
@@ -40,7 +44,7 @@ def make_tables(
     results, found = _read(path), {}
     for column, source in sources.items():
         log(f"{column.world}, {column.label}")
-        for name in (*HEURISTICS, "greedy", OURS):
+        for name in (*RIVALS, OURS):
             key = f"{column.world} {column.label} {_identity(ours) if name == OURS else name}"
             played = results.setdefault(key, [])
             wanted = 1 if column.world == "file" and name != "w-rand" else sets
@@ -56,8 +60,16 @@ def make_tables(
         _section("Table 3. GIPS on 25 devices", published.GIPS_25, "gips", found),
     ]
     sections = [section for section in sections if len(section.table[0]) > 1]
-    subtitle = f"{sets:,} unseen job sets of each size; ours is {policy}"
-    write_page(out / "tables.html", "The dew paper's tables", subtitle, sections)
+    fact = (
+        f"Each column has {sets:,} unseen job sets, or one of the paper's files. Ours is {policy}."
+    )
+    target = Target("dew-25", {"objective": "gips"})
+    commands = [("Compare it with any scheduler:", target.compare([policy, "greedy"]))]
+    if Path(policy).exists():
+        commands.insert(0, export(policy))
+    page = [*sections, next_section(commands)]
+    verdict = _verdict(columns, "gips", found)
+    write_page(out / "tables.html", "The dew paper's tables", verdict, [fact], page)
     return sections
 
 
@@ -88,6 +100,22 @@ def _read(path: Path) -> Results:
         }
 
 
+def _verdict(columns: Sequence[Column], measure: str, found: dict) -> str:
+    """Set ours against the best of the others in each column, job set by job set."""
+    gaps = []
+    for column in columns:
+        ours, *others = (found[column[:2], k][:, MEASURES.index(measure)] for k in (OURS, *RIVALS))
+        best = max(others, key=np.mean)
+        gaps.append(Estimate.of(ours - (best if len(best) == len(ours) else best.mean())))
+    means = sorted(gap.mean for gap in gaps)
+    return (
+        f"Ours leads every heuristic on {LABELS[measure]} (higher is better) in "
+        f"{sum(mean > 0 for mean in means)} of {len(gaps)} columns, and beyond the 95% interval in "
+        f"{sum(gap.mean > gap.margin for gap in gaps)}; its gap to the best of them is "
+        f"{means[0]:+.2f} to {means[-1]:+.2f}."
+    )
+
+
 def _section(title: str, columns: Sequence[Column], measure: str, found: dict) -> Section:
     columns = [column for column in columns if (column[:2], OURS) in found]
 
@@ -107,4 +135,17 @@ def _section(title: str, columns: Sequence[Column], measure: str, found: dict) -
     for label, what in (("ours, jobs done", "completion"), ("ours, work done", "ops_share")):
         if measure == "gips":
             rows.append([label, *(f"{estimate(c, OURS, what).mean:.1%}" for c in columns)])
-    return Section(title, rows, notes=["The paper's figures are in brackets; ± is a 95% interval."])
+    note = "A column is a number of jobs. The paper's figures are in brackets; ± is a 95% interval."
+    terms = [(name, EXPLANATIONS[name]) for name in RIVALS]
+    terms.append(("its PPO", "The better of the paper's two learned schedulers."))
+    if measure == "gips":
+        terms.insert(0, ("GIPS", "Billions of completed operations a second."))
+        terms.append(
+            (
+                "jobs done, work done",
+                "The completed shares of jobs and of operations, where higher is "
+                "better: a scheduler can raise its GIPS by dropping large jobs.",
+            )
+        )
+    verdict = _verdict(columns, measure, found) if columns else ""
+    return Section(title, rows, verdict, [note], terms)

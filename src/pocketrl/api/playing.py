@@ -1,9 +1,11 @@
 """Plays a world frame by frame, for the window and for clips."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,12 @@ from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.factory import EnvFactory, WorldLike
 from pocketrl.evaluation.entrants import Entrant, PolicyLike, resolve
 from pocketrl.evaluation.episodes import step_cap
-from pocketrl.report.clips import Clip
+from pocketrl.report.clips import MOST_FPS, Clip
 from pocketrl.report.window import Keyboard, Moment
 
 DEFAULT_FPS, DIGITS = 30, 10
+# A report's clip: the most frames that it plays and that it draws, its least rate, and its size.
+BRIEF_FRAMES, BRIEF_PICTURES, BRIEF_FPS, BRIEF_SIDE = 3000, 80, 7, 360
 
 
 class Showing:
@@ -60,6 +64,21 @@ class Showing:
             for each in itertools.count(seed):
                 yield _filmed(self._episode(each), clip) if clip else self._episode(each)
 
+    def film_briefly(self, path: Path, seed: int, steps: float) -> tuple[float, Moment]:
+        """Write a small clip of a compiled world's episode, which takes about so many `steps`.
+
+        Return how many times faster than the world it plays, and its last moment.
+        """
+        frames = min(steps * self._envs.batch.frameskip, BRIEF_FRAMES)
+        every = math.ceil(max(frames / BRIEF_PICTURES, self.fps / MOST_FPS))
+        clip = Clip(path, fps := max(self.fps / every, min(self.fps, BRIEF_FPS)), BRIEF_SIDE)
+        with closing(self._envs):
+            for moment in itertools.islice(self._episode(seed, every), BRIEF_FRAMES + 1):
+                if moment.steps % every == 0 or moment.result:
+                    clip.add(moment.frame)
+        clip.save()
+        return fps * every / self.fps, moment
+
     def _pressed(self, env: BatchedEnv) -> np.ndarray:
         assert self.keyboard
         return self._choices[[self.keyboard.action()]]
@@ -68,7 +87,8 @@ class Showing:
         (action,) = self._envs.advice(self.entrant.name)
         return env.interface.actions.pack(action, env.action_count)[None]
 
-    def _episode(self, seed: int) -> Iterator[Moment]:
+    def _episode(self, seed: int, every: int = 1) -> Iterator[Moment]:
+        """Only the last frame and one in `every` are drawn anew."""
         entrant, twin, actions = self.entrant, self._twin, self.entrant.interface.actions
         assert entrant.start
         env = BatchedEnv(self._envs, entrant.interface, entrant.stack)
@@ -87,7 +107,9 @@ class Showing:
                     _, rewards, terminated, truncated, _ = twin.step(actions.unpack(chosen))
                     over = terminated[0] or truncated[0]
                 result = _result(ended) if over else "Stopped" * (env.steps >= cap)
-                moment = Moment(self._frame(), moment.score + rewards[0], moment.steps + 1, result)
+                steps = moment.steps + 1
+                frame = self._frame() if result or steps % every == 0 else moment.frame
+                moment = Moment(frame, moment.score + rewards[0], steps, result)
                 yield moment
                 if result:
                     break

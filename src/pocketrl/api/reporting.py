@@ -1,127 +1,178 @@
-"""Turns runs into pages and scores into pictures. Matplotlib loads only when one is written."""
+"""One run's results.json and report.html."""
 
-import json
-import os
-from collections.abc import Iterable, Sequence
+import hashlib
+import html
+import math
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from pocketrl.evaluation.scores import Comparison, Score
-from pocketrl.evaluation.variation import Axis, Variation
-from pocketrl.training.runs.folder import Folder
+from pocketrl.api.next_steps import Target, export, next_section
+from pocketrl.api.score_pages import behaviour, clip_title, table_section
+from pocketrl.base.layout import typed
+from pocketrl.envs.factory import EnvFactory
+from pocketrl.evaluation.scores import Comparison
+from pocketrl.evaluation.verdict import direction
+from pocketrl.policy import Policy
+from pocketrl.report.charts import GREY, Line, Lines
+from pocketrl.report.page import Section, write_page
+from pocketrl.training.runs.folder import Folder, Row
+from pocketrl.training.runs.outcome import Outcome
 from pocketrl.training.runs.plan import Plan, versions
-from pocketrl.training.runs.study import find_runs, group_runs
-from pocketrl.worlds import Metric, World
+from pocketrl.training.runs.study import checks, column, short
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-WINS_COLUMN = 4
+CLIP_SHARE = 0.1  # of a run's time, that filming an outside environment may take
+CLIP_SECONDS = 2.0  # below which that is not tried
 
 
-def report_run(folder: Folder, plan: Plan, scores: Comparison, world: World | None) -> None:
-    """Write one run's report.html."""
-    from pocketrl.report import plots
-    from pocketrl.report.page import Section, write_page
-
-    bars = _bars(scores)
-    sections = [
-        Section("Against the baselines", scores.table(), plots.to_svg(bars), scores.notes()),
-        Section("Learning curve", svg=plots.to_svg(plots.learning_curve(folder.read_metrics()))),
-    ]
-    if world and world.figures and (trace := scores[0].trace):
-        sections += [Section(title, svg=plots.to_svg(each)) for title, each in world.figures(trace)]
-    facts = {
-        **asdict(plan.settings),
-        "steps": plan.steps,
-        **plan.to_dict()["options"],
-        **versions(),
+def for_summaries(factory: EnvFactory, scores: Comparison) -> dict[str, Any]:
+    """Return what `Outcome` reads, so that a summary need not open the world."""
+    margins = (scores.difference(k).margin for k in range(1, len(scores)))
+    has_name = not callable(factory.world)
+    is_file = has_name and Path(factory.name).is_file()
+    return {
+        "lead": scores.shown()[0]._asdict(),
+        "baselines": {
+            score.policy: (None if math.isnan(margin) else margin, score.meaning)
+            for score, margin in zip(scores.scores[1:], margins, strict=True)
+        },
+        "digest": hashlib.sha256(Path(factory.name).read_bytes()).hexdigest() if is_file else "",
+        "has_picture": factory.has_picture,
+        "has_name": has_name,
     }
-    rows = [[key, json.dumps(value).strip('"')] for key, value in facts.items()]
-    sections.append(Section("Settings and versions", [["name", "value"], *rows], folded=True))
-    results = folder.read_results()
-    subtitle = (
-        f"{plan.algo.upper()}, seed {plan.seed}: {results['steps']:,} steps in "
-        f"{results['seconds']:.1f} s, and {results['total_steps']:,} with checks and this table."
-    )
-    write_page(folder.report, plan.world, subtitle, sections)
 
 
-def plot_scores(scores: Comparison | Variation, file: str | os.PathLike[str]) -> None:
-    """Draw what `evaluate` or `evaluate_across` returned, as a .png, .svg or .pdf file."""
-    from pocketrl.report import plots
-
-    plots.save(_bars(scores) if isinstance(scores, Comparison) else _lines(scores), file)
-
-
-def _estimates(scores: Iterable[Score], metric: Metric) -> np.ndarray:
-    """Return the means and the margins, as two rows in the metric's shown unit."""
-    pairs = np.array([score.estimate(metric.name) for score in scores])
-    return (pairs * (metric.scale, abs(metric.scale))).T
-
-
-def _bars(scores: Comparison) -> "Figure":
-    from pocketrl.report import plots
-
-    metric = scores.shown()[0]
-    means, margins = _estimates(scores, metric)
-    return plots.comparison([score.policy for score in scores], means, margins, metric.label)
-
-
-def _lines(variation: Variation) -> "Figure":
-    from pocketrl.report import plots
-
-    def panel(metric: Metric, axis: Axis, comparisons: Sequence[Comparison]) -> plots.Panel:
-        by_policy = zip(*comparisons, strict=True)
-        lines = [(scores[0].policy, *_estimates(scores, metric)) for scores in by_policy]
-        is_numbers = all(type(value) in (int, float) for value in axis.values)
-        usual = (axis.constant.low, axis.constant.high) if axis.constant and is_numbers else None
-        values = axis.values if is_numbers else axis.texts()
-        return plots.Panel(axis.label, metric.label, values, lines, usual)
-
-    return plots.across([[panel(m, *each) for each in variation] for m in variation.shown()])
-
-
-def report_runs(
-    runs: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]
-) -> list[list[str]]:
-    """Compare runs, with intervals over their training seeds, and return the table.
-
-    Writes summary.html, summary.csv, curves.svg and curves.csv into `out`.
-    """
-    from pocketrl.report import plots
-    from pocketrl.report.page import Section, write_page
-    from pocketrl.report.sheets import write_csv
-
-    groups = group_runs(find_runs(runs))
-    summaries = [group.summary() for group in groups]
-    curves: dict[str, dict[str, Any]] = {}
-    table = [["world", "run", "seeds", "return", "wins %", "steps", "seconds"]]
-    figures, points = [], []
-    for group, summary in zip(groups, summaries, strict=True):
-        key = [group.world, group.label, len(group.folders)]
-        curve = curves.setdefault(group.world, {})[group.label] = group.curve()
-        points += [[*key, *point] for point in zip(*curve.values(), strict=True)]
-        figures += [[*key, name, *estimate] for name, estimate in summary.items()]
-        wins = summary["win_rate"].text(100, 1) if "win_rate" in summary else "-"
-        cost = [f"{summary['steps'].mean:,.0f}", summary["seconds"].text(digits=1)]
-        table.append([*map(str, key), summary["return"].text(digits=3), wins, *cost])
-    if not any("win_rate" in summary for summary in summaries):
-        table = [[*row[:WINS_COLUMN], *row[WINS_COLUMN + 1 :]] for row in table]
-    folder = Path(out)
-    folder.mkdir(parents=True, exist_ok=True)
-    svg = plots.to_svg(plots.seed_curves(curves))
-    (folder / "curves.svg").write_text(svg, "utf-8")
-    keys = ["world", "run", "seeds"]
-    write_csv(folder / "curves.csv", [*keys, "steps", "mean", "margin95"], points)
-    write_csv(folder / "summary.csv", [*keys, "figure", "mean", "margin95"], figures)
-    sections = [
-        Section("Kept policies, on unseen episodes", table),
-        Section("Learning curves, at checks", svg=svg),
+def report_run(folder: Folder, factory: EnvFactory, scores: Comparison, policy: Policy) -> None:
+    """Write the report.html of a run whose results are in its folder."""
+    run = Outcome.read(folder)
+    plan, target, path = run.plan, Target.of(run), str(folder.path)
+    best = sorted(run.baselines, key=lambda name: -run.baselines[name].mean)[:1]
+    commands = [
+        *target.watch(path),
+        export(path),
+        ("Compare it with any other policy, on the same episodes:", target.compare([path, *best])),
+        ("Rank it among other runs:", typed("pocketrl", "report", path, "OTHER_RUN")),
     ]
-    subtitle = "Means ± 95% intervals over training seeds (Student's t)."
-    write_page(folder / "summary.html", ", ".join(curves), subtitle, sections)
-    return table
+    given = {**asdict(plan.settings), "steps": plan.steps, **plan.options, **versions()}
+    sections = [
+        table_section("Against the baselines" if run.baselines else "Scores", scores),
+        *behaviour(factory, policy, scores),
+        *([] if factory.rules else _outside_clip(run, scores)),
+        *_curves(plan, folder.read_metrics(), scores, best),
+        Section(
+            "Settings and versions",
+            [["name", "value"], *([name, _exact(value)] for name, value in given.items())],
+            folded=True,
+        ),
+        next_section(commands),
+    ]
+    title = f"{plan.algo.upper()} on {plan.world}"
+    write_page(folder.report, title, scores.verdict(), _facts(run, policy), sections)
+
+
+def readdress(folder: Folder, destination: str) -> None:
+    """Make the commands of a run's report name the folder to which the run is about to move."""
+    old, new = (
+        html.escape(typed(path)).replace("&#x27;", "&#39;").replace("&quot;", "&#34;")
+        for path in (str(folder.path), destination)
+    )
+    folder.report.write_text(folder.report.read_text("utf-8").replace(old, new), "utf-8")
+
+
+def _exact(value: object) -> str:
+    return str(value) if isinstance(value, float) else short(value)
+
+
+def _facts(run: Outcome, policy: Policy) -> list[str]:
+    """Say how the run began and how it ended."""
+    plan, results = run.plan, run.folder.read_results()
+    story = [
+        f"Seed {plan.seed} trained for {results['steps']:,} steps in {results['seconds']:.1f} s, "
+        f"and took {results['total_steps']:,} steps with checks and the final table."
+    ]
+    if plan.options:
+        story.append(f"The world had the options {pairs(plan.options)}.")
+    if plan.started_from and plan.algo == "distill":
+        story.append(f"It learned to act like {plan.started_from}.")
+    elif plan.started_from:
+        story.append(f"It started from {plan.started_from}.")
+        if not policy.training["steps"]:
+            story.append("No later policy was shown to be better, so that one is kept.")
+    if run.stopped_by == "until":
+        story.append(f"It reached the goal of a return of {plan.until:g}, and stopped there.")
+    elif plan.until is not None:
+        best = policy.training.get("check_return")
+        near = "" if best is None else f"; the kept policy's check gave {best:.4g}"
+        story.append(f"It did not reach the goal of a confirmed return of {plan.until:g}{near}.")
+    ending = {"won": "It stopped early, having won.", "callback": "A callback stopped it."}
+    return [" ".join([*story, ending.get(run.stopped_by, "")]).strip()]
+
+
+def pairs(options: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={short(value)}" for name, value in options.items())
+
+
+def own_options(plan: Plan, options: dict[str, Any]) -> dict[str, Any]:
+    """Return those of `train_options` or `check_options` that make the world unlike the table's."""
+    usual = plan.settings.options
+    return {k: v for k, v in options.items() if k not in plan.options and usual.get(k) != v}
+
+
+def _curves(plan: Plan, rows: Sequence[Row], scores: Comparison, best: list[str]) -> list[Section]:
+    """Plot the table's first figure at each check. Returns share an axis only in one world."""
+    settings, lead = plan.settings, scores.shown()[0]
+    in_checks, in_training = (
+        own_options(plan, each) for each in (settings.check_options, settings.train_options)
+    )
+    if not checks(rows, lead.name).size:
+        lead = scores.return_metric()
+    steps, values = checks(rows, lead.name)
+    lines = [Line("at checks", steps, values * lead.scale, style="line dots")] * bool(steps.size)
+    caption = (
+        "A check plays the policy's best actions, on episodes that are neither trained on nor in "
+        "the table. The policy of the best check is kept."
+    )
+    label, levels = direction(lead), [(name, scores[name][lead.name] * lead.scale) for name in best]
+    if in_checks:
+        caption += f" Unlike the table, checks use {pairs(in_checks)}."
+        label, levels = label + ", with the checks' options" * (lead.name == "return"), []
+    apart = []
+    if (trained := column(rows, "train_return")).size:
+        line = Line("while training", trained[0], trained[1], GREY)
+        exploring = "Returns while training include exploration"
+        if lead.name == "return" and in_training == in_checks:
+            lines.append(line)
+            caption += f" {exploring}."
+        else:
+            why = f", and {pairs(in_training)} may give them another scale" * bool(in_training)
+            chart = Lines("steps", "training return (higher is better)", [line])
+            apart = [
+                Section(
+                    "Returns while training",
+                    caption=f"{exploring}{why}.",
+                    charts=[chart],
+                    folded=True,
+                )
+            ]
+    charts = [Lines("steps", label, lines, levels)]
+    return [Section("How it learned", caption=caption, charts=charts)] * bool(lines) + apart
+
+
+def _outside_clip(run: Outcome, scores: Comparison) -> list[Section]:
+    """Film in another process, since a renderer without a display may end or hang its own."""
+    target, seconds = Target.of(run), CLIP_SHARE * run.figures["seconds"]
+    if seconds < CLIP_SECONDS or not target.watch(path := str(run.folder.path)):
+        return []
+    with tempfile.TemporaryDirectory() as folder, suppress(subprocess.SubprocessError):
+        clip = Path(folder, "clip.gif")
+        words = target.words("play", "--policy", path, "--record", str(clip), "--size", "320")
+        command = [sys.executable, "-m", "pocketrl", *words]
+        subprocess.run(command, capture_output=True, timeout=seconds, check=True)
+        caption = "The first episode of the table."
+        return [Section(clip_title(scores), caption=caption, gif=clip.read_bytes())]
+    return []

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from pocketrl.api.advice import advise
 from pocketrl.api.notebook import notebook_progress
 from pocketrl.api.planning import Request, plan_anew, plan_resumed
-from pocketrl.api.reporting import report_run, report_runs
+from pocketrl.api.reporting import for_summaries, report_run
+from pocketrl.api.summary import report_runs
 from pocketrl.base.checks import count
 from pocketrl.envs.factory import EnvFactory, WorldLike
 from pocketrl.envs.watchdog import watching_for_hangs
@@ -134,7 +135,7 @@ def _train(
                 if not is_claimed:
                     folder.path.mkdir(exist_ok=True)
                     stack.enter_context(folder.claimed())
-                folder.write_plan(each, replace=resume)
+                folder.write_plan(each, request.changes, replace=resume)
                 if start:
                     start.save(folder.start)
                 reason = session.run(folder, callback or notebook_progress(factory.name))
@@ -170,9 +171,10 @@ def _finish(session: "Session", folder: Folder, factory: EnvFactory, reason: str
             "seconds": round(session.seconds, 2),
             "stopped_by": reason,
             "scores": [score.to_dict() for score in scores],
+            "report": for_summaries(factory, scores),
         }
     )
-    report_run(folder, plan, scores, factory.rules)
+    report_run(folder, factory, scores, policy)
     return Run(
         policy,
         folder.path,

@@ -39,8 +39,12 @@ def tables(
 ) -> None:
     """Redo the paper's Tables 1 to 3, with its published figures beside ours."""
     from pocketrl.api.dew_tables import make_tables
-    from pocketrl.base.layout import align
+    from pocketrl.base.layout import align, glossary
 
+    terms: dict[str, str] = {}
     for section in make_tables(folder, policy, sets, out, lambda line: typer.echo(line, err=True)):
-        typer.echo("\n".join([section.title, align(section.table), *section.notes, ""]))
+        table = align([list(map(str, row)) for row in section.table])
+        typer.echo("\n".join([section.title, section.verdict, table, *section.notes, ""]))
+        terms.update(section.terms)
+    typer.echo(glossary(list(terms.items())))
     typer.echo(f"Wrote {out / 'tables.html'}")

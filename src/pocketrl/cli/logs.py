@@ -103,7 +103,7 @@ def _about(source: str, log: "Log") -> str:
 
 
 def _table(labels: Sequence[str], estimates: Sequence["Estimate"]) -> str:
-    from pocketrl.base.layout import align
+    from pocketrl.base.layout import align, glossary
 
     reach = min((each.high - each.low for each in estimates if each.high > each.low), default=1)
     digits = min(max(1 - math.floor(math.log10(reach)), 0), 12)
@@ -122,4 +122,19 @@ def _table(labels: Sequence[str], estimates: Sequence["Estimate"]) -> str:
             rows.append(
                 [label, shown(each.value, each.low, each.high), gain, f"{each.effective:,.0f}"]
             )
-    return "\n\n".join([align(rows), "\n".join(notes)]).rstrip()
+    terms = [
+        (unit, "What the policy would have earned, with its 95% interval. Higher is better."),
+        ("gain over the log", f"That, less what was earned {LOGGED}. Above 0 is better."),
+        ("worth", "How many decisions the estimate is worth. More is surer."),
+    ]
+    judged = [(e, k) for e, k in zip(estimates[:-1], labels, strict=False) if not e.doubt]
+    verdict = "No winner: the log cannot tell."
+    if judged:
+        best, name = max(judged, key=lambda pair: pair[0].gain)
+        gain = f"a gain of {shown(best.gain, best.gain_low, best.gain_high, '+')} in {unit}"
+        verdict = f"No clear winner: {name} has {gain} over the log, within the 95% interval of 0."
+        if best.gain_low > 0:
+            verdict = f"{name} beats the log, with {gain}, which is beyond the 95% interval."
+        elif best.gain_high < 0:
+            verdict = f"The log beats {name}, which has {gain}, beyond the 95% interval."
+    return "\n\n".join([verdict, align(rows), "\n".join([*notes, glossary(terms)])])

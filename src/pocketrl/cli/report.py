@@ -15,11 +15,12 @@ def report(
         typer.Option(metavar="DIR", help="By default, the one folder given, or else ./report."),
     ] = None,
 ) -> None:
-    """Compare runs over their training seeds, as HTML, SVG and CSV."""
-    from pocketrl.api import report_runs
-    from pocketrl.base.layout import align
+    """Rank runs over their training seeds, as HTML, SVG and CSV."""
+    from pocketrl.api.summary import Summary
 
     out = out or (runs[0] if len(runs) == 1 else Path("report"))
-    typer.echo(align(report_runs(runs, out)))
-    typer.echo("Means ± 95% intervals over training seeds.")
-    typer.echo(f"Wrote summary.html, summary.csv, curves.svg and curves.csv in {out}")
+    summary = Summary.of(runs)
+    summary.write(out)
+    typer.echo(summary)
+    typer.echo(f"\nWrote summary.html, summary.csv, curves.svg and curves.csv in {out}\n")
+    typer.echo("\n".join(f"{purpose}\n  {command}" for purpose, command in summary.commands()))

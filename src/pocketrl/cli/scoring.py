@@ -47,24 +47,27 @@ def evaluate(
         ),
     ] = None,
     plot: Annotated[
-        Path | None, typer.Option(help="Draw the scores in this .png, .svg or .pdf file.")
+        Path | None,
+        typer.Option(
+            help="Draw the scores in this .png, .svg or .pdf file, or write an .html page."
+        ),
     ] = None,
 ) -> None:
     """Score policies on the same episodes, or estimate them from a log, with 95% intervals."""
     if logs.names_a_log(world):
         unused = {"episodes": episodes != 100, "option": option, "set": changes}
-        logs.refuse_for_logs(**unused, max_steps=max_steps, jobs=jobs)
+        logs.refuse_for_logs(**unused, max_steps=max_steps, jobs=jobs, vary=vary, plot=plot)
         return logs.evaluate_log(world, policies, seed, as_json)
 
     from pocketrl import PocketError, api
+    from pocketrl.api.score_pages import require_format, write_scores
+    from pocketrl.envs.factory import EnvFactory
 
     if jobs and vary:
         raise PocketError("--jobs writes one episode, so it cannot go with --vary.")
     if jobs:
         _refuse_other_table(jobs)
     if plot:
-        from pocketrl.report.plots import require_format
-
         require_format(plot)
     keywords: dict[str, Any] = {
         "episodes": episodes,
@@ -82,7 +85,7 @@ def evaluate(
         means = [score.to_dict() for score in scores]
     typer.echo(json.dumps(means, indent=2) if as_json else scores)
     if plot:
-        api.plot_scores(scores, plot)
+        write_scores(scores, plot, EnvFactory(world, keywords["options"]), is_single=bool(changes))
         typer.echo(f"Wrote {plot}", err=as_json)
     if jobs and isinstance(scores, api.Comparison):
         _write_jobs(jobs, scores)

@@ -1,14 +1,12 @@
 """`pocketrl train`."""
 
-import shlex
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from pocketrl.base.layout import typed
 from pocketrl.cli import logs
 from pocketrl.cli.pipes import outlive_readers
 from pocketrl.cli.progress import watching
@@ -78,16 +76,11 @@ def train(
                 callback=callback,
             )
     except Interrupted as stop:
-        again = _typed("pocketrl", "train", world, "--out", str(stop.folder), "--resume")
+        again = typed("pocketrl", "train", world, "--out", str(stop.folder), "--resume")
         typer.echo(f"Stopped. The best policy so far is {stop.policy}", err=True)
         typer.echo(f"Continue with: {again}", err=True)
         raise typer.Exit(130) from None
     typer.echo(_of_seeds(result, until) if isinstance(result, list) else _of_one(result, until))
-
-
-def _typed(*words: str) -> str:
-    """Return a command as this system's shell wants it."""
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def _outcome(run: Any, until: float | None) -> str:
@@ -109,6 +102,7 @@ def _of_seeds(runs: list[Any], until: float | None) -> str:
     """Put all seeds in one table: they met the same episodes, and so the same baselines."""
     import numpy as np
 
+    from pocketrl.api.summary import Summary
     from pocketrl.evaluation.intervals import Estimate
 
     first = runs[0]
@@ -117,6 +111,7 @@ def _of_seeds(runs: list[Any], until: float | None) -> str:
         replace(
             run.scores[0],
             policy=run.folder.name,
+            meaning="",
             episodes={name: column[:shared] for name, column in run.scores[0].episodes.items()},
         )
         for run in runs
@@ -126,7 +121,7 @@ def _of_seeds(runs: list[Any], until: float | None) -> str:
     overall = Estimate.of(np.array([score[name] for score in own])).text(scale, digits)
     return "\n".join(
         [
-            f"\n{scores}\n",
+            f"\n{Summary.of(run.folder for run in runs).verdict()}\n\n{scores.details()}\n",
             *(f"{run.folder.name}: {_outcome(run, until)}" for run in runs),
             *filter(None, [first.where, max(run.advice for run in runs)]),
             f"Over the seeds: {label} {overall}.",

@@ -69,6 +69,10 @@ class EnvFactory:
         return self._world[0] if self.compiled else self._outside.sample.interface
 
     @property
+    def has_picture(self) -> bool:
+        return bool(self.rules.draw) if self.rules else self._outside.sample.has_picture
+
+    @property
     def is_given_batch(self) -> bool:
         """Whether a function of the user's makes a whole `VectorEnv`."""
         return not self.compiled and self._outside.sample.is_batch

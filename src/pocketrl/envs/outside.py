@@ -47,6 +47,7 @@ class Sample(NamedTuple):
     draws_globally: bool = True  # from `np.random` or `random`, as far as is known
     wall: float = 0.0  # the seconds of a step, and of the CPU in it
     cpu: float = 0.0
+    has_picture: bool = False
 
 
 class OutsideEnv:
@@ -125,7 +126,8 @@ class OutsideEnv:
             cpu = (sum(each for _, each in times) + CPU_TICK) / max(len(times) - 1, 1)
         # How many steps were timed depends on the clock, and the interface must not.
         interface = with_origins(interface, seen[:2])
-        return Sample(interface, wall=max(wall - BATCH_SECONDS, 0.0), cpu=cpu)
+        draws = "rgb_array" in (made.metadata.get("render_modes") or ())
+        return Sample(interface, wall=max(wall - BATCH_SECONDS, 0.0), cpu=cpu, has_picture=draws)
 
     @property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:

@@ -25,6 +25,12 @@ Act = Callable[[BatchedEnv], np.ndarray]  # returns a choice for each copy
 
 GENERAL_BASELINES = ("random", "constant", "perturb")
 PERTURB_CHANCE = 0.3
+EXPLANATIONS = {
+    "pretrained": "The policy that ships with pocketrl for this world.",
+    "random": "A random legal action at each step.",
+    "constant": "One action, drawn for each episode.",
+    "perturb": f"One action for each episode, but a random one {PERTURB_CHANCE:.0%} of the time.",
+}
 FUNCTION = re.compile(r"(.{2,}):(\w+)")  # one letter before the colon is a Windows drive
 LARGE_OBSERVATION = 4096  # numbers, from which it pays to leave finished copies out of a batch
 
@@ -43,6 +49,7 @@ class Entrant:
     start: Callable[[BatchedEnv, np.random.Generator], Act] | None
     policy: Policy | None = None  # which a compiled world can play within its own loop
     knows_future: bool = False
+    meaning: str = ""  # what a baseline does, for a reader
 
     @property
     def stack(self) -> int:
@@ -55,8 +62,17 @@ class Entrant:
 
 def resolve(entrant: PolicyLike, factory: EnvFactory) -> Entrant:
     """Turn a policy, a file, `pretrained`, a baseline's name or a function into an `Entrant`."""
+    if isinstance(entrant, str):
+        own = factory.rules.explanations if factory.rules else {}
+        meaning = {**EXPLANATIONS, **own}.get(entrant.lower(), "")
+        return replace(_resolve(entrant, factory), meaning=meaning)
+    return _resolve(entrant, factory)
+
+
+def _resolve(entrant: PolicyLike, factory: EnvFactory) -> Entrant:
     if isinstance(entrant, Policy):
-        return _policy_entrant("policy", entrant, factory)
+        meaning = "The trained policy, taking its best action at each step."
+        return replace(_policy_entrant("policy", entrant, factory), meaning=meaning)
     if callable(entrant):
         name = getattr(entrant, "__name__", type(entrant).__name__)
         return Entrant(

@@ -7,9 +7,10 @@ from typing import Any
 
 from pocketrl.base.checks import count
 from pocketrl.base.errors import PocketError
-from pocketrl.base.layout import align
+from pocketrl.base.layout import align, glossary
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.global_random import GlobalRandom
+from pocketrl.evaluation import verdict
 from pocketrl.evaluation.entrants import PolicyLike, resolve
 from pocketrl.evaluation.episodes import REPORT_SEEDS, play
 from pocketrl.evaluation.intervals import Estimate
@@ -17,8 +18,9 @@ from pocketrl.worlds import Metric
 from pocketrl.worlds.contract import Table
 
 MAX_EPISODES = 1_000_000
-MAX_DIGITS = 9
-WIN_RATE = Metric("win_rate", "wins %", 100, 1)
+WIN_RATE = Metric("win_rate", "wins %", 100, 1, None, "higher", "The share of episodes won.")
+RETURN_MEANING = "The sum of an episode's rewards."
+UNNAMED = "policy"  # the name of a `Policy` that is not in a file
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +31,13 @@ class Score:
     episodes: Table
     trace: dict[str, Table] | None = None
     knows_future: bool = False
+    meaning: str = ""  # what a baseline does
+
+    @property
+    def name(self) -> str:
+        """What a sentence calls it."""
+        name = "the policy" if self.policy == UNNAMED else self.policy
+        return name + ", which knows the future," * self.knows_future
 
     def __getitem__(self, name: str) -> float:
         return self.estimate(name).mean
@@ -58,6 +67,8 @@ class Comparison:
     world: str
     scores: tuple[Score, ...]
     metrics: tuple[Metric, ...] = ()
+    rewards: str = ""  # what the world pays for
+    seed: int = 0  # of the first episode
 
     def __iter__(self) -> Iterator[Score]:
         return iter(self.scores)
@@ -77,11 +88,48 @@ class Comparison:
     def shown(self) -> list[Metric]:
         """Return the figures worth a column, the one to rank by first."""
         shown = [metric for metric in self.metrics if metric.label]
-        if not shown or not self._restates_return(shown[0]):
-            shown.insert(0, Metric("return", "return", digits=self._digits()))
+        if lead := next(filter(self._restates_return, shown), None):
+            shown.remove(lead)
+            shown.insert(0, lead._replace(better=lead.better or "lower"))
+        else:
+            shown.insert(0, self.return_metric())
         if all("win_rate" in score.episodes for score in self):
             shown.append(WIN_RATE)
         return [self._legible(metric) for metric in shown]
+
+    def return_metric(self) -> Metric:
+        meaning = f"{RETURN_MEANING} {self.rewards}".strip()
+        return Metric("return", "return", 1, self._digits(), better="higher", meaning=meaning)
+
+    def verdict(self) -> str:
+        """Say who won, by how much, and whether that is beyond the interval."""
+        lead = self.shown()[0]
+        best, *others = ranked = sorted(self, key=lambda score: -score["return"])
+        if others:
+            second = others[0]
+            gap = Estimate.of(best.episodes[lead.name] - second.episodes[lead.name])
+            means = (best.name, best[lead.name]), (second.name, second[lead.name])
+            sentence = verdict.duel(*means, gap.margin, lead, "episode")
+        else:
+            sentence = verdict.alone(best.name, best.estimate(lead.name), lead)
+        place = next(k for k, score in enumerate(ranked, start=1) if score is self[0])
+        if self[0].policy == UNNAMED and place > 2:
+            sentence += f" The policy is number {place} of {len(self)}."
+        return "T" + sentence[1:] if sentence.startswith("the policy") else sentence
+
+    def legend(self, shown: Sequence[Metric] = ()) -> list[tuple[str, str]]:
+        """Return what each column and baseline means."""
+        lead, *others = shown or self.shown()
+        good = "Above" if lead.better == "higher" else "Below"
+        gap = f"Its {lead.label} minus the first row's, episode by episode. {good} 0 is better."
+        terms = [verdict.explained(lead), *[("vs first", gap)] * (len(self) > 1)]
+        terms += map(verdict.explained, others)
+        terms += [(score.policy, score.meaning) for score in self]
+        return [(term, meaning) for term, meaning in terms if meaning]
+
+    def details(self) -> str:
+        """Return the table as text, with its notes and its legend."""
+        return "\n".join([align(self.table()), "", *self.notes(), glossary(self.legend())])
 
     def table(self, shown: Sequence[Metric] = ()) -> list[list[str]]:
         """Return a header and one row for each policy, by default with the figures `shown()`."""
@@ -112,9 +160,10 @@ class Comparison:
         return notes
 
     def _restates_return(self, metric: Metric) -> bool:
-        """Whether a metric is a cost whose negative is the return."""
-        return all(
-            math.isclose(score[metric.name] * metric.scale, -score["return"], rel_tol=1e-4)
+        """Whether a metric is the return by another name, or a cost whose negative is."""
+        scale = metric.scale if metric.better == "higher" else -metric.scale
+        return any(score["return"] for score in self) and all(
+            math.isclose(score[metric.name] * scale, score["return"], rel_tol=1e-4)
             for score in self
         )
 
@@ -123,15 +172,16 @@ class Comparison:
         sizes = [abs(score[metric.name] * metric.scale) for score in self]
         largest = max((size for size in sizes if 0 < size < math.inf), default=1.0)
         if largest < 0.1 and metric.finer:
-            return self._legible(Metric(metric.name, *metric.finer))
-        needed = min(2 - math.floor(math.log10(largest)), MAX_DIGITS)
+            label, scale = metric.finer
+            return self._legible(metric._replace(label=label, scale=scale, digits=2, finer=None))
+        needed = min(2 - math.floor(math.log10(largest)), verdict.MAX_DIGITS)
         return metric._replace(digits=needed) if largest < 0.1 else metric
 
     def _digits(self) -> int:
         return 3 if max(abs(score["return"]) for score in self) < 10 else 1
 
     def __repr__(self) -> str:
-        return "\n".join([align(self.table()), *self.notes()])
+        return f"{self.verdict()}\n\n{self.details()}"
 
 
 def compare(
@@ -158,5 +208,9 @@ def compare(
     for entrant in resolved:
         with GlobalRandom(seed):
             played = play(entrant, episodes, seed, cap=max_steps, trace=True, allowance=allowance)
-        scores.append(Score(entrant.name, played.columns, played.trace, entrant.knows_future))
-    return Comparison(factory.name, tuple(scores), factory.rules.metrics if factory.rules else ())
+        scores.append(
+            Score(entrant.name, played.columns, played.trace, entrant.knows_future, entrant.meaning)
+        )
+    rules = factory.rules
+    metrics, rewards = (rules.metrics, rules.explanations.get("return", "")) if rules else ((), "")
+    return Comparison(factory.name, tuple(scores), metrics, rewards, seed)

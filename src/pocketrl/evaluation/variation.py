@@ -2,16 +2,19 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pocketrl.base.checks import count
 from pocketrl.base.errors import PocketError, unknown
-from pocketrl.base.layout import align
+from pocketrl.base.layout import align, glossary
+from pocketrl.evaluation.intervals import Estimate
 from pocketrl.evaluation.scores import Comparison
+from pocketrl.evaluation.verdict import direction
 from pocketrl.worlds import Constant, Metric
 
 POINTS, MAX_POINTS = 7, 1000
@@ -107,7 +110,7 @@ class Variation:
         """Return the figures worth a column, in units that suit all values."""
         first = self.comparisons[0][0]
         scores = tuple(score for own in self.comparisons for each in own for score in each)
-        return Comparison(first.world, scores, first.metrics).shown()
+        return replace(first, scores=scores, rewards="").shown()  # an option may change those
 
     def table(self, name: str) -> list[list[str]]:
         """Return a header and a row for each value of an option and each policy."""
@@ -127,10 +130,44 @@ class Variation:
             for score in comparison
         ]
 
-    def __repr__(self) -> str:
-        tables = "\n\n".join(align(self.table(axis.name)) for axis in self.axes)
+    def verdict(self) -> str:
+        """Say who is best at most values, by how much, and how often beyond the interval."""
+        lead, points = self.shown()[0], [each for own in self.comparisons for each in own]
+        where = f"{len(points)} values of {' and '.join(axis.name for axis in self.axes)}"
+
+        def span(values: Iterable[float]) -> str:
+            ordered = sorted(value * lead.scale for value in values)
+            ends = (f"{ordered[k]:z.{lead.digits}f}" for k in (0, -1))
+            return " to ".join(dict.fromkeys(ends))
+
+        if len(points[0]) == 1:
+            means = span(each[0][lead.name] for each in points)
+            return f"{points[0][0].name} scores {means} on {direction(lead)}, over {where}."
+        leads: list[tuple[str, Estimate]] = []
+        for each in points:
+            best, second, *_ = sorted(each, key=lambda score: -score["return"])
+            if best["return"] > second["return"]:
+                gap = Estimate.of(best.episodes[lead.name] - second.episodes[lead.name])
+                leads.append((best.name, gap))
+        if not leads:
+            return f"No winner: the best policies tie at all {where}."
+        (name, wins), *others = Counter(name for name, _ in leads).most_common()
+        gaps = [gap for whose, gap in leads if whose == name]
+        clear = sum(abs(gap.mean) > gap.margin for gap in gaps)
+        return (
+            f"{name} is best on {direction(lead)} at {wins} of {where}, by "
+            f"{span(abs(gap.mean) for gap in gaps)}, which is beyond the 95% interval at {clear} "
+            f"of them{''.join(f'; {other} is best at {times}' for other, times in others)}."
+        )
+
+    def notes(self) -> list[str]:
         notes = [self.comparisons[0][0].notes()[0]]
         for axis, own in self:
             for text, comparison in zip(axis.texts(), own, strict=True):
                 notes += [f"At {axis.name}={text}, {note}" for note in comparison.notes()[1:]]
-        return "\n".join([tables, *notes])
+        return notes
+
+    def __repr__(self) -> str:
+        tables = (align(self.table(axis.name)) for axis in self.axes)
+        legend = glossary(self.comparisons[0][0].legend(self.shown()))
+        return "\n\n".join([self.verdict(), *tables, "\n".join([*self.notes(), legend])])

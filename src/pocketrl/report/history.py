@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from pocketrl.report.plots import BLUE, GREY, WIDTH
+from pocketrl.report.charts import BLUE, GREY
+from pocketrl.report.plots import WIDTH
 
 WINDOW = 7
 

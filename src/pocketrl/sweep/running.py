@@ -11,8 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pocketrl.api import report_runs
-from pocketrl.base.layout import align
+from pocketrl.api.summary import Summary
 from pocketrl.cluster import files
 from pocketrl.cluster.executor import FIRST_FREE, DewExecutor
 from pocketrl.cluster.result_store import ResultStore
@@ -35,12 +34,13 @@ class Result:
     table: list[list[str]]
     best: list[Point]
     failures: list[str]
+    rankings: str = ""  # as text
 
     def __str__(self) -> str:
         notes = [*(f"Best at its checks: {point}" for point in self.best), *self.failures]
         if not self.runs:
             return "\n".join(notes)
-        return "\n".join([align(self.table), "", *notes, f"Report: {self.folder / 'summary.html'}"])
+        return "\n".join([self.rankings, "", *notes, f"Report: {self.folder / 'summary.html'}"])
 
 
 def run(
@@ -65,10 +65,12 @@ def run(
     with Sweep(folder, spec, inputs, cluster, progress) as sweep:
         best = sweep.search() if spec.search else sweep.grid()
         runs = [sweep.path / name for name in sweep.names if name not in sweep.failures]
-        table = report_runs(runs, sweep.path) if runs else []
-    return Result(
-        sweep.path, runs, table, best, [line for _, line in sorted(sweep.failures.items())]
-    )
+        failures = [line for _, line in sorted(sweep.failures.items())]
+        if not runs:
+            return Result(sweep.path, runs, [], best, failures)
+        summary = Summary.of(runs)
+        summary.write(sweep.path)
+    return Result(sweep.path, runs, summary.table(), best, failures, str(summary))
 
 
 class Sweep(ResultStore):
@@ -137,13 +139,16 @@ class Sweep(ResultStore):
                 self._executor = self._executor or self.enter_context(
                     DewExecutor(policy=FIRST_FREE, training=True, **self.cluster)
                 )
-                future = self._executor.submit_lazily(partial(self._call, point, seed), "", None, 0)
+                future = self._executor.submit_lazily(
+                    partial(self._call, point, seed, name), "", None, 0
+                )
                 self.expect((name, f"{point} seed={seed}"), future)
                 self._running.add(name)
         self._show()
 
-    def _call(self, point: Point, seed: int) -> Callable[[], Any]:
-        return partial(train_here, {**point.keywords(), "seed": seed}, self.inputs[point.world])
+    def _call(self, point: Point, seed: int, name: str) -> Callable[[], Any]:
+        keywords = {**point.keywords(), "seed": seed}
+        return partial(train_here, keywords, self.inputs[point.world], str(self.path / name))
 
     def _take_one(self) -> None:
         (name, label), future = self.take()

@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from pocketrl.api import train
+from pocketrl.api.reporting import readdress
 from pocketrl.cluster import files
 from pocketrl.cluster.tasks import abandoned, on_own_cpu
+from pocketrl.training.runs.folder import Folder
 
 
-def train_here(keywords: dict[str, Any], inputs: files.Files) -> dict[str, files.File]:
-    """Train beside `inputs`, and return the files of the run's folder."""
+def train_here(
+    keywords: dict[str, Any], inputs: files.Files, destination: str
+) -> dict[str, files.File]:
+    """Train beside `inputs`, and return the files of a run's folder at `destination`."""
     with (
         files.scratch_folder(inputs) as folder,
         tempfile.TemporaryDirectory() as out,
@@ -23,6 +27,7 @@ def train_here(keywords: dict[str, Any], inputs: files.Files) -> dict[str, files
         on_own_cpu(),
     ):
         train(**keywords, out=out, callback=lambda progress: not abandoned())
+        readdress(Folder(out), destination)
         return files.read_files(Path(out), files.files_under(Path(out)))
 
 

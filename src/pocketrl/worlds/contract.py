@@ -33,7 +33,7 @@ from pocketrl.worlds.actions import describe_actions
 from pocketrl.worlds.constants import Constant, check_constants
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from pocketrl.report.page import Section
 
 Table = dict[str, np.ndarray]  # columns by name
 
@@ -108,8 +108,8 @@ class World:
     trace: Callable[[Record, Record], dict[str, Table]] | None = None
     # Plain Python, given (state, level): the arguments for a user's own function that acts.
     arguments: Callable[[Record, Record], tuple[Any, ...]] | None = None
-    # Plain Python, given a `trace`: titles and Matplotlib figures for the report of a run.
-    figures: Callable[[dict[str, Table]], list[tuple[str, "Figure"]]] | None = None
+    # Plain Python, given a `trace`: the world's own sections of a report.
+    sections: Callable[[dict[str, Table]], list["Section"]] | None = None
     # Tables of training settings, weakest first, in the form of `training/defaults.toml`.
     settings: tuple[Mapping[str, Any], ...] = ()
     # Given the inputs, `hidden` and the settings that `[network]` declares there: the layers to

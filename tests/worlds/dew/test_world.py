@@ -8,9 +8,9 @@ import pytest
 
 import pocketrl
 from pocketrl import PocketError
-from pocketrl.report.plots import to_svg
-from pocketrl.worlds.dew.figures import figures
+from pocketrl.report.page import write_page
 from pocketrl.worlds.dew.scheduling.columns import FOR_TURNAROUND
+from pocketrl.worlds.dew.sections import sections
 from pocketrl.worlds.dew.simulator.scenario import Device, Generator, Scenario
 from tests.worlds.dew.helpers import PAPER, listed, make, play, seen, tables, write
 
@@ -119,16 +119,33 @@ def test_the_example_scheduler_beats_round_robin():
     assert mine < round_robin
 
 
-def test_pictures_keep_names_as_text_and_stay_small():
-    odd = make(listed([Device("$a^$<b>", 1e6)], [(0, 1e6, 0, 0)]))
+def test_a_report_shows_work_by_model_names_every_device_and_stays_small(tmp_path):
     large = make("dew-120", jobs=15_000)
-    play(odd, "rr"), play(large, "rr")
+    play(large, "rr")
 
-    ((_, timeline),) = figures(tables(odd))
+    by_model, *_, by_device = shown = sections(tables(large))
+    write_page(tmp_path / "page.html", "", "", [], shown)
 
-    assert "$a^$&lt;b&gt;" in to_svg(timeline)
-    sizes = [len(to_svg(figure)) for _, figure in figures(tables(large))]
-    assert len(sizes) == 2 and sum(sizes) < 600_000
+    header, *rows = by_model.table
+    # Round robin deals 125 jobs to each device, long before any battery is empty.
+    assert {row[0]: row[header.index("jobs")] for row in rows} == {
+        "galaxy-tab-2": "1,875",
+        "acer-a100": "1,250",
+        "fast-board": "4,375",
+        "lg-l9": "3,125",
+        "slow-board": "4,375",
+    }
+    assert sum(float(row[header.index("work %")]) for row in rows) == pytest.approx(100, abs=0.3)
+    page = (tmp_path / "page.html").read_text("utf-8")
+    names = set(tables(large)["devices"]["device"])
+    assert {row[0] for row in by_device.table[1:]} == names
+    assert all(f"<span>{name}</span>" in page for name in names) and len(page) < 600_000
+
+
+def test_many_unlike_devices_are_joined_into_bands_of_speed():
+    devices = [Device(f"board {k}", 1e6 * (k + 1)) for k in range(30)]
+    play(envs := make(listed(devices, [(0, 1e6, 0, 0)])), "rr")
+    assert [row[1] for row in sections(tables(envs))[0].table[1:]] == ["10", "10", "10"]
 
 
 def test_the_shipped_policy_beats_greedy_and_loses_nothing():

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from pocketrl.training.runs.plan import FORMAT_VERSION, Plan, versions
 
 RUNS = Path("runs")
 CHECKPOINT_VERSION, FIRST_RELEASED = 3, 2
+ROUNDING = 0.01  # of the seconds in results.json
 MAX_FIGURE = 1e100  # far above any real one, and far below what overflows a plot
 # Every metrics.csv begins with these.
 COLUMNS = (
@@ -58,9 +59,14 @@ class Folder:
                 ) from None
             yield
 
-    def write_plan(self, plan: Plan, *, replace: bool = False) -> None:
-        """Record the plan. Unless `replace`, this claims the folder: it fails if one is there."""
-        text = json.dumps({**plan.to_dict(), "versions": versions()}, indent=2)
+    def write_plan(self, plan: Plan, changed: Iterable[str] = (), *, replace: bool = False) -> None:
+        """Record the plan, and the names of the settings that were given for it.
+
+        Unless `replace`, this claims the folder: it fails if one is there.
+        """
+        earlier = self.read_changed() if replace and self.settings.exists() else []
+        given = {} if earlier is None else {"changed": sorted({*earlier, *changed})}
+        text = json.dumps({**plan.to_dict(), **given, "versions": versions()}, indent=2)
         if replace:
             replace_text(self.settings, text)
             return
@@ -85,6 +91,12 @@ class Folder:
         except WRONG_VALUES as error:
             raise PocketError(f"{self.settings} is damaged: {error!s:.300}") from error
         return plan
+
+    def read_changed(self) -> list[str] | None:
+        """Return the names of the settings that were given. Release 0.1.0 recorded none."""
+        with malformed(f"{self.settings} is damaged"):
+            names = load_json(self.settings).get("changed")
+            return None if names is None else list(map(str, names))
 
     def refuse_newer(self) -> None:
         """Check each file that has a version, so that none is replaced if one is too new."""
@@ -159,7 +171,7 @@ class Folder:
         try:
             table = csv.DictReader(lines)
             names = dict.fromkeys([*COLUMNS, *(table.fieldnames or ())])
-            rows = [{name: _figure(row[name] or None) for name in names} for row in table]
+            rows = [{name: as_figure(row[name] or None) for name in names} for row in table]
             if any(math.isnan(row["steps"]) for row in rows):
                 raise ValueError("a row has no steps")
         except (*WRONG_VALUES, csv.Error) as error:
@@ -172,9 +184,27 @@ class Folder:
     def write_results(self, results: dict[str, Any]) -> None:
         replace_text(self.results, json.dumps(results, indent=2))
 
+    def discard_results(self) -> None:
+        """A run that goes on has no result until it ends again."""
+        self.results.unlink(missing_ok=True)
+        self.report.unlink(missing_ok=True)
+
+    def is_finished(self) -> bool:
+        """Whether there are results, and of the run as it now is, not of an earlier budget."""
+        plan = self.read_plan()
+        if not self.results.exists():
+            return False
+        results, rows = self.read_results(), self.read_metrics()
+        steps, seconds = as_figure(results["steps"]), as_figure(results["seconds"]) + ROUNDING
+        is_short = results.get("stopped_by") == "budget" and plan.progress(steps, seconds) < 1
+        return not is_short and not (rows and rows[-1]["steps"] > steps)
+
+    def unfinished(self) -> PocketError:
+        return PocketError(f"{self.path} has not finished. Continue it with --resume.")
+
     def read_results(self) -> dict[str, Any]:
         if not self.results.exists():
-            raise PocketError(f"{self.path} has not finished. Continue it with --resume.")
+            raise self.unfinished()
         results = load_json(self.results)
         with malformed(f"{self.results} is damaged"):
             for holder, names in (
@@ -182,11 +212,11 @@ class Folder:
                 (own := results["scores"][0], {"return", *own.keys()} - {"policy"}),
             ):
                 for name in names:
-                    _figure(holder[name])
+                    as_figure(holder[name])
         return results
 
 
-def _figure(value: Any) -> float:
+def as_figure(value: Any) -> float:
     """Return NaN for none, and for one that has diverged."""
     number = math.nan if value is None else float(value)
     return number if abs(number) <= MAX_FIGURE else math.nan

@@ -37,7 +37,7 @@ class Plan:
         if self.until is not None:
             number("until", self.until)
 
-    def progress(self, steps: int, seconds: float) -> float:
+    def progress(self, steps: float, seconds: float) -> float:
         """Return the share of the budget that is spent."""
         by_time = seconds / (60 * self.minutes) if self.minutes else 0.0
         return min(max(steps / self.steps if self.steps else 0.0, by_time), 1.0)

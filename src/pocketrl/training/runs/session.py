@@ -127,6 +127,7 @@ class Session:
                 self._load(folder)
         else:
             self.trainer.begin()
+        folder.discard_results()
         folder.write_metrics(self.rows)
         # A BLAS pool spins between NumPy's small products, and starves the engines and the worlds.
         with threadpool_limits(1, "blas"), _noting_interrupts() as interrupted:

@@ -11,14 +11,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pocketrl.base.errors import unknown
 from pocketrl.base.text import Place
 from pocketrl.policy import Field, PocketError
-from pocketrl.worlds.contract import Metric, Table, World
+from pocketrl.worlds.contract import Metric, World
 from pocketrl.worlds.dew import paper, practice, rules, scores, span_rules, views
 from pocketrl.worlds.dew.formats.read_cnf import read_cnf
 from pocketrl.worlds.dew.formats.read_toml import read_toml
@@ -26,7 +25,8 @@ from pocketrl.worlds.dew.formats.reading import check_traffic
 from pocketrl.worlds.dew.planned import Planned
 from pocketrl.worlds.dew.scheduling import bound, columns
 from pocketrl.worlds.dew.scheduling.network import priced
-from pocketrl.worlds.dew.scores import BATTERY_USED, MAKESPAN_S
+from pocketrl.worlds.dew.scores import BATTERY_USED, MAKESPAN_S, PENALISED_GIPS
+from pocketrl.worlds.dew.sections import sections
 from pocketrl.worlds.dew.simulator.models import CLUSTERS, paper_scenario
 from pocketrl.worlds.dew.simulator.packing import pack
 from pocketrl.worlds.dew.simulator.scenario import (
@@ -39,12 +39,18 @@ from pocketrl.worlds.dew.simulator.scenario import (
 from pocketrl.worlds.dew.state import HOUR, OBJECTIVES, SETTINGS, THROUGHPUT
 from pocketrl.worlds.tuned import tuned
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 READERS = {".toml": read_toml, ".cnf": read_cnf}
 MAX_STRAY, MAX_PLAN_STEPS = 1e6, 1e12
 PRICE, MAX_PRICE = 0.5, 1000.0  # hours of one job's turnaround for one percent of one battery
+EXPLANATIONS = {
+    "rr": "Round robin: each live device in turn.",
+    "w-rr": "Weighted round robin: each device in turn, for more jobs the faster it is.",
+    "w-rand": "A random device, in proportion to its speed.",
+    "bpa": "The device with the lowest unfinished work / speed x charge.",
+    "e-seas": "The device with the highest speed x charge / (jobs + 1).",
+    "greedy": "The device that is best for the job in hand, by a forecast. It is not learned.",
+    "planned": "A search that knows every job in advance, as no live scheduler can.",
+}
 
 
 def load(scenario: str | os.PathLike[str]) -> Scenario:
@@ -151,7 +157,7 @@ def make(
         name=name,
         settings=tuned("dew", "dew", name if by_gips else "dew-turnaround"),
         network=priced,
-        figures=_figures,
+        sections=sections,
         state=state,
         level=level,
         fields=tuple(map(Field, names)),
@@ -163,7 +169,8 @@ def make(
         legal=playing.legal,
         measure=scores.measure,
         choose=playing.choose,
-        metrics=_metrics(goal),
+        metrics=_metrics(goal, is_penalised=goal == "throughput" or allowed < 1),
+        explanations=EXPLANATIONS,
         # The paper's heuristics read the simulator's devices, so the forecast has only greedy.
         baselines=rules.BASELINES[rules.GREEDY :] if forecast else rules.BASELINES,
         planners={"planned": Planned(goal, plan_steps, all(each.fixed for each in scenarios))},
@@ -186,16 +193,11 @@ def make(
     )
 
 
-def _metrics(objective: str) -> tuple[Metric, ...]:
+def _metrics(objective: str, *, is_penalised: bool) -> tuple[Metric, ...]:
     """Return the metrics, with a column in tables for one that only this objective cares for."""
     own = {"energy": BATTERY_USED, "makespan": MAKESPAN_S}.get(objective)
+    own = PENALISED_GIPS if is_penalised else own
     return tuple(own if own and own.name == each.name else each for each in scores.METRICS)
-
-
-def _figures(trace: dict[str, Table]) -> list[tuple[str, "Figure"]]:
-    from pocketrl.worlds.dew.figures import figures  # loads Matplotlib
-
-    return figures(trace)
 
 
 def _given(scenario: object) -> list[Scenario]:
