@@ -12,9 +12,10 @@ from pocketrl.device import sensors
 
 DRAW = [0.05, *[0.1] * 9, 0.05]
 COPIES = 4000
+READABLE = {"comfort": -10, "flat": -10, "base_drain": 0.5}
 
 
-def solve(survival=1, comfort=0, consumption=0, base_drain=2):
+def solve(survival=1, comfort=0, consumption=0, base_drain=2, flat=0):
     """Return the value of each action, written apart from the world's own code."""
 
     @cache
@@ -23,7 +24,7 @@ def solve(survival=1, comfort=0, consumption=0, base_drain=2):
         for after in (min(tenths + 4, 10), max(tenths - 4, 0)):
             drain = base_drain + after
             if drain >= battery:
-                found.append(0)
+                found.append(flat * sum(later >= slot for later in range(36, 42)))
                 continue
             reward = (
                 survival + consumption * (drain < last) + comfort * (36 <= slot < 42 and after < 5)
@@ -60,6 +61,7 @@ def play(name, choose, days=1, **options):
         ({"comfort": -1}, 40.04, 14.12),
         ({"comfort": -10}, 37.19, 14.12),
         ({"comfort": -10, "base_drain": 1}, 41.68, 16.65),
+        (READABLE, 47.97, -41.6),
         ({"survival": 0, "consumption": 1}, 12.13, 4.87),
     ],
 )
@@ -76,7 +78,10 @@ def test_battery_pays_its_exact_optimum(options, optimum, random):
         ]
         return np.array(chosen)[inverse]
 
-    assert play("battery", best, **options)[0] == pytest.approx(optimum, abs=0.1)
+    earned, seen = play("battery", best, **options)
+    assert earned == pytest.approx(optimum, abs=0.1)
+    if options is READABLE:  # the best score is then a phone that can be read from 18:00 to 21:00
+        assert ((seen[37:43, :, 0] > 0) & (seen[37:43, :, 3] >= 0.5)).mean() > 0.99
     chance = play("battery", lambda _: rng.integers(2, size=COPIES), **options)[0]
     assert chance == pytest.approx(random, abs=0.25)
 
@@ -107,6 +112,7 @@ def test_fields_are_those_of_the_real_sensors(name):
         assert field.name == "read_ratio" or sensors.BUILT_IN[field.name].fields == (field,)
 
 
-def test_comfort_as_a_bonus_is_refused():
-    with pytest.raises(PocketError, match="comfort=-10"):
-        gymnasium.make("pocketrl/battery-v0", comfort=10)
+@pytest.mark.parametrize("option", ["comfort", "flat"])
+def test_a_penalty_as_a_bonus_is_refused(option):
+    with pytest.raises(PocketError, match=f"{option}=-10"):
+        gymnasium.make("pocketrl/battery-v0", **{option: 10})

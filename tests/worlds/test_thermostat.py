@@ -123,3 +123,11 @@ def test_the_hour_is_the_real_sensors():
 def test_an_unknown_control_is_refused():
     with pytest.raises(PocketError, match="Did you mean 'set_point'"):
         make(1, control="setpoint")
+
+
+def test_the_cost_of_discomfort_can_be_raised():
+    usual, fussy = (make(1, discomfort=cost)[0] for cost in (0.25, 1))
+    for slot in range(48):
+        seen, reward = usual.step(np.zeros(1, int))[:2]
+        extra = reward - fussy.step(np.zeros(1, int))[1]
+        assert extra == pytest.approx(3 * discomfort(slot, seen[:, 0]), abs=1e-5)

@@ -34,7 +34,8 @@ STATE = np.dtype(
         ("screens", "i1", SLOTS),
     ]
 )
-LEVEL = np.dtype([(name, "f8") for name in ("survival", "comfort", "consumption", "base_drain")])
+OPTIONS = ("survival", "comfort", "consumption", "base_drain", "flat")
+LEVEL = np.dtype([(name, "f8") for name in OPTIONS])
 
 
 @kernel
@@ -56,11 +57,12 @@ def step(state: Record, level: Record, action: int, rng: Record) -> tuple[float,
     state.tenths = min(max(state.tenths + change, 0), TENTHS)
     drain = level.base_drain + state.tenths
     state.battery = max(state.battery - drain, 0.0)
-    reward = 0.0
     if state.battery > 0:
         reward = level.survival + level.consumption * (drain < state.drain)
         if EVENING_START <= state.slot < EVENING_END and state.tenths < COMFORTABLE:
             reward += level.comfort
+    else:
+        reward = level.flat * max(EVENING_END - max(state.slot, EVENING_START), 0)
     state.charges[state.slot], state.screens[state.slot] = state.battery, state.tenths
     state.drain = drain
     state.slot += 1
@@ -86,24 +88,33 @@ def draw(state: Record, level: Record, canvas: Canvas) -> None:
 
 
 def make(
-    survival: float = 1.0, comfort: float = 0.0, consumption: float = 0.0, base_drain: float = 2.0
+    survival: float = 1.0,
+    comfort: float = 0.0,
+    consumption: float = 0.0,
+    base_drain: float = 2.0,
+    flat: float = 0.0,
 ) -> World:
-    """Each reward is paid for a slot that leaves charge, and they are summed.
+    """Return the phone. The rewards are summed.
 
     Args:
-        survival: Paid for every such slot.
+        survival: Paid for every slot that leaves charge, as are the next two.
         comfort: Paid from 18:00 to 21:00 for a brightness under 0.5, so it is negative.
         consumption: Paid when the drain is below the last slot's.
         base_drain: Points of charge that a slot costs with a dark screen.
+        flat: Paid as the battery runs out, for each slot from 18:00 to 21:00 that this loses.
+            Unless it is as low as `comfort`, a dead phone scores better than a dim one.
     """
     options = (
         number("survival", survival),
         number("comfort", comfort),
         number("consumption", consumption),
         number("base_drain", base_drain, 0),
+        number("flat", flat),
     )
     if comfort > 0:
         raise PocketError(f"comfort is what a dark evening slot pays: pass comfort={-comfort}.")
+    if flat > 0:
+        raise PocketError(f"flat is what a lost evening slot pays: pass flat={-flat}.")
     drain = (Field("drain", low=0, high=base_drain + TENTHS),) if consumption else ()
     return World(
         name="battery",
@@ -119,7 +130,8 @@ def make(
         explanations={
             "return": f"Each half hour that leaves charge pays {options[0]:g}."
             + f" A dim one from 18:00 to 21:00 costs {-options[1]:g}." * bool(options[1])
-            + f" One that drains less than the last pays {options[2]:g}." * bool(options[2]),
+            + f" One that drains less than the last pays {options[2]:g}." * bool(options[2])
+            + f" An evening one that is lost to a flat battery costs {-flat:g}." * bool(flat),
             "picture": "A day runs from left to right, with the evening shaded. Green is the "
             "charge, and yellow is the screen's brightness.",
         },

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from pocketrl.base.checks import count
+from pocketrl.base.checks import count, number
 from pocketrl.base.errors import unknown
 from pocketrl.base.kernel import kernel
 from pocketrl.policy import Field
@@ -25,7 +25,7 @@ from pocketrl.worlds.tuned import tuned
 HEATING, SLAB_LOSS, SLAB_TO_ROOM, ROOM_LOSS, DRAUGHT = 1.5, 0.10, 0.16, 0.05, 0.08
 FIRST_ROOM, FIRST_SLAB = 20.0, 24.0
 KILOWATT_HOURS, NIGHT_PRICE, DAY_PRICE, PEAK_PRICE = 2.0, 0.10, 0.25, 0.45
-COMFORT, TOLERANCE, DISCOMFORT = 21.0, 0.5, 0.25
+COMFORT, TOLERANCE = 21.0, 0.5
 TOO_COLD, TOO_WARM = 17.0, 24.0
 LOWEST, HIGHEST = 16, 24  # set-points
 SETTLING_DAYS = 7  # which the metrics of a longer episode leave out
@@ -79,7 +79,7 @@ STATE = np.dtype(
         ("powers", "f4", SLOTS),
     ]
 )
-LEVEL = np.dtype([("actions", "i8"), ("settling_days", "i8")])
+LEVEL = np.dtype([("actions", "i8"), ("settling_days", "i8"), ("discomfort", "f8")])
 OUTSIDE = 5 - 4 * np.cos(2 * np.pi * (np.arange(SLOTS) / 2 - 3) / 24)
 
 
@@ -120,7 +120,7 @@ def heat(state: Record, level: Record, power: float, rng: Record) -> tuple[float
     state.room += SLAB_TO_ROOM * gap - loss + DRAUGHT * normal(rng)
     cost = KILOWATT_HOURS * price(slot) * power
     if is_home(slot + 1):
-        cost += DISCOMFORT * max(abs(state.room - COMFORT) - TOLERANCE, 0.0)
+        cost += level.discomfort * max(abs(state.room - COMFORT) - TOLERANCE, 0.0)
     state.rooms[slot], state.slabs[slot], state.powers[slot] = state.room, state.slab, power
     state.today += cost
     state.slots += 1
@@ -218,24 +218,26 @@ def _chart() -> np.ndarray:
     return art.picture(shapes)
 
 
-def make(control: str = "on_off", days: int = 30) -> World:
+def make(control: str = "on_off", days: int = 30, discomfort: float = 0.25) -> World:
     """Return the house.
 
     Args:
         control: `on_off`, `set_points` (the nine from 16 to 24) or `set_point` (any in that range).
         days: How long an episode lasts.
+        discomfort: The cost of each degree outside 20.5 to 21.5, in a slot when someone is home.
     """
     if (kind := str(control).lower().replace("-", "_")) not in CONTROLS:
         raise unknown("control", control, CONTROLS)
     name, actions = CONTROLS[kind]
     days, is_continuous = count("days", days, 100_000), kind == "set_point"
+    settling_days = SETTLING_DAYS if days > SETTLING_DAYS else 0
     first = np.zeros((), STATE)
     first["room"], first["slab"] = FIRST_ROOM, FIRST_SLAB
     return World(
         name=name,
         settings=tuned("phone", "thermostat", *["thermostat-set-point"] * is_continuous),
         state=first,
-        level=np.array((len(actions), SETTLING_DAYS if days > SETTLING_DAYS else 0), LEVEL),
+        level=np.array((len(actions), settling_days, number("discomfort", discomfort, 0)), LEVEL),
         fields=(Field("room", low=10, high=30), Field("slab", low=10, high=40), day.HOUR),
         actions=actions,
         reset=reset,
