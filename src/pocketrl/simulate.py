@@ -27,17 +27,27 @@ FIRST_DAY = (2001, 1, 1)  # far from any real date, so a history shows which day
 DIGITS = 7  # what a float32 holds, so that a world's 0.7 reads as 0.7
 
 
-class Life(NamedTuple):
-    """The world's own return for each episode that ended, and the decisions that were made."""
-
+class _Lived(NamedTuple):
     returns: np.ndarray
     decisions: int
+
+
+class Life(_Lived):
+    """The world's own return for each episode that ended, and the decisions that were made.
+
+    `reward` is the sum of all that the world paid, an unfinished episode included. It is not one of
+    the two that a life unpacks to.
+    """
+
+    reward = 0.0
 
     @property
     def mean(self) -> float:
         return float(self.returns.mean()) if len(self.returns) else math.nan
 
     def __str__(self) -> str:
+        if not len(self.returns):
+            return f"{self.decisions:,} decisions, total reward {self.reward:.2f}; no episode ended"
         played = f"{self.decisions:,} decisions in {len(self.returns):,} episodes"
         return f"{played}, mean return {self.mean:.2f}"
 
@@ -90,7 +100,7 @@ def simulate(
 
     now = 0.0
     returns: list[float] = []
-    decisions = 0
+    decisions, paid = 0, 0.0
     with closing(factory.open(1, restart=True)) as envs, agent.simulated(lambda: now, learn=learn):
         now = start = _begin(agent, learn)
         stream, train_at = BatchedEnv(envs, interface), now + train_every
@@ -105,6 +115,7 @@ def simulate(
             if filler is not None:
                 raise PocketError("Give simulate one Gymnasium Env, not a VectorEnv.")
             now, decisions = now + observe_every, decisions + 1
+            paid += float(rewards[0])
             if not agent.app.rewards:
                 agent.reward(decision.id, float(rewards[0]))
             if ended:
@@ -120,7 +131,9 @@ def simulate(
         with agent.store.transaction() as progress:
             progress.simulated_until = now
             clock.restart(agent.store)
-    return Life(np.array(returns), decisions)
+    life = Life(np.array(returns), decisions)
+    life.reward = paid
+    return life
 
 
 def _begin(agent: Agent, learn: bool) -> float:

@@ -204,6 +204,24 @@ def test_run_keeps_going_through_a_faulty_sensor(make, caplog):
         make("other").run(seconds=20)
 
 
+def test_an_app_that_runs_for_less_than_train_every_still_learns(make, monkeypatch):
+    agent = make(sensors=[Sensor("celsius", lambda: 20, low=10, high=40)], learner="dqn")
+    teach(agent, 5)
+    train = agent.train
+    monkeypatch.setattr(agent, "train", lambda seconds: (train(), agent.stop())[0])
+    agent.run(observe_every=600, train_every=7200, seconds=20)
+    assert agent.learner_state.learner.seen == 5
+
+
+@pytest.mark.parametrize("id", [np.int64(7), ("film", (7, 1)), 7, "7"])
+def test_a_reward_function_is_given_the_items_own_id(make, id):
+    size = [Sensor("size", low=0, high=1)]
+    agent = make(actions=None, items=size, rewards=lambda state, item, after: {id: 1}[item])
+    for _ in range(2):
+        agent.decide(celsius=20, items={id: {"size": 1}})
+    assert experience(agent)["reward"].tolist() == [1]
+
+
 def test_threads_may_decide_and_reward_while_it_trains(make):
     agent = make(store=":memory:")
     threads = [threading.Thread(target=teach, args=(agent, 60)) for _ in range(3)]

@@ -33,7 +33,8 @@ def test_status_plot_and_policy_of_a_running_agent(make, tmp_path):
         1,
     ]
     assert run("list").output == "fan\n"
-    assert "#" in run("plot", agent.path).output
+    drawn = run("plot", agent.path).output
+    assert "#" in drawn and "total reward of each day" in drawn
     run("plot", "fan", tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     run("export", "fan", tmp_path / "fan.npz")
@@ -45,7 +46,9 @@ def test_status_plot_and_policy_of_a_running_agent(make, tmp_path):
 def test_exported_text_stays_text(make, tmp_path):
     agent = make(sensors=[Sensor("time", categories=["=1+1", "home"])])
     agent.reward(agent.decide(time="=1+1"), -2)
+    (tmp_path / "fan.csv").touch(0o644)
     run("export", "fan", tmp_path / "fan.csv")
+    assert sys.platform == "win32" or (tmp_path / "fan.csv").stat().st_mode & 0o077 == 0
     run("export", "fan", tmp_path / "fan.jsonl")
     (row,) = csv.DictReader((tmp_path / "fan.csv").read_text().splitlines())
     assert (row["sensor.time"], row["reward"]) == ("'=1+1", "-2.0")

@@ -279,3 +279,35 @@ def test_a_sensor_that_is_not_ready_is_not_missing(monkeypatch, module, outputs)
     with pytest.raises(SensorError, match="no reading yet") as raised:
         read(sensors.location)
     assert not isinstance(raised.value, MissingSensor)
+
+
+def test_a_source_is_not_read_for_a_sensor_that_can_do_without_it():
+    gps = Sensor("speed", lambda: 1 / 0, low=0, high=60)
+    moving = gps.derive("moving", lambda speed: speed > 1, categories=2)
+    assert read(moving.or_missing()).moving is None
+    reader = Reader([moving])
+    reader.push({"moving": 1}, 0.0)
+    assert reader.observe(0.0, {}) == [1]
+
+
+@pytest.mark.parametrize("reading", [["1", "ERR"], [1, [2, 3]], [1, 10**400], [1, 2j]])
+@pytest.mark.parametrize("optional", [False, True])
+def test_garbage_in_a_reading_is_a_sensor_error(reading, optional):
+    with pytest.raises(SensorError, match="not a finite number"):
+        read(Sensor("tilt", low=0, high=9, size=2, optional=optional), tilt=reading)
+
+
+def test_a_sensor_may_be_named_like_a_method_of_dict():
+    state = read(Sensor("clear", categories=2), Sensor("items", low=0, high=9), clear=0, items=3)
+    assert state.clear == 0 and json.dumps(state) == '{"clear": 0, "items": 3.0}'
+
+
+@pytest.mark.parametrize(
+    "fault, on_battery", [(platforms.Absent("no Termux:API"), True), (platforms.NoBattery(), False)]
+)
+def test_an_optional_charging_sensor_without_a_reading(fault, on_battery, monkeypatch):
+    def charging():
+        raise fault
+
+    monkeypatch.setattr(platforms, "_back_end", lambda _: SimpleNamespace(charging=charging))
+    assert Reader([sensors.charging.or_missing()]).on_battery(0.0) == on_battery

@@ -7,6 +7,7 @@ import pytest
 import pocketrl
 from pocketrl import PocketError
 from pocketrl.device import Agent, Sensor, records, sensors
+from pocketrl.protocol.messages import TOKEN_PREFIX
 from tests.device.helpers import BATTERY, experience
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -87,3 +88,18 @@ def test_the_pi_example_switches_its_fan(monkeypatch):
     monkeypatch.setattr(Path, "read_text", lambda self: "64000\n")
     runpy.run_path(str(EXAMPLES / "pi_fan.py"))["agent"].close()
     assert commands == ["dh"]
+
+
+def test_a_life_without_a_whole_episode_still_tells_its_reward():
+    agent = Agent("walker", **CORRIDOR, learner="q-learning", store=":memory:")
+    life = pocketrl.simulate(agent, "corridor", days=2)
+    assert life.reward == experience(agent)["reward"].sum() and len(life) == 2
+    assert str(life) == f"96 decisions, total reward {life.reward:.2f}; no episode ended"
+
+
+def test_simulating_does_not_wait_for_an_exchange_that_waits_for_it(monkeypatch):
+    cloud = f"http://{TOKEN_PREFIX}_shared_{'0' * 48}@127.0.0.1:1"
+    with Agent("walker", **CORRIDOR, learner="q-learning", cloud=cloud) as agent:
+        monkeypatch.setattr(agent.link, "exchange", lambda **how: pytest.fail("a deadlock"))
+        with agent.link._busy:  # as when an earlier `train` gave up on a slow server
+            assert pocketrl.simulate(agent, "corridor", days=0.25).decisions == 12

@@ -59,7 +59,10 @@ def plot(
         raise PocketError(f"{name} has no {unit} to plot yet.")
     labels, _, rewards = zip(*rows, strict=True)
     if file is None:
-        typer.echo(f"{name}: mean reward for each {unit}\n{_bars(labels, rewards)}")
+        step = -(-len(rewards) // BARS)
+        averaged = f", as the mean of {step} {unit}s on each line" if step > 1 else ""
+        typer.echo(f"{name}: total reward of each {unit}{averaged}. Higher is better.")
+        typer.echo(_bars(labels, rewards, step))
         return
     if file.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise PocketError(f"Cannot tell a format from {file}. End it in .png, .svg or .pdf.")
@@ -95,6 +98,7 @@ def export(
         else:
             header, rows = records.decisions()
             file.touch(0o600)  # readings are as private as the store
+            file.chmod(0o600)
             if kind == ".csv":
                 write_csv(file, header, rows)
             else:
@@ -161,9 +165,8 @@ def _text(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def _bars(labels: tuple[Any, ...], rewards: tuple[float, ...]) -> str:
-    """Draw up to BARS lines, each the mean of the stretch that starts at its label."""
-    step = -(-len(rewards) // BARS)
+def _bars(labels: tuple[Any, ...], rewards: tuple[float, ...], step: int) -> str:
+    """Draw a line for the mean of each `step` rewards, under the label of their first."""
     stretches = [rewards[k : k + step] for k in range(0, len(rewards), step)]
     means = [sum(stretch) / len(stretch) for stretch in stretches]
     low = min(0, *means)

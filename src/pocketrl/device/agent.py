@@ -1,6 +1,5 @@
 """`Agent`: sensors, actions and rewards, joined to a learner and a store."""
 
-import json
 import logging
 import math
 import os
@@ -355,11 +354,7 @@ class Agent:
             return
         updated = row.layout != journal.layout
         if not updated and journal.follows(row, self.actions.pace(row.chosen), seen.time):
-            action = (
-                json.loads(row.offer)[row.action][0]
-                if row.offer
-                else self.actions.shown(row.chosen, None)
-            )
+            action = row.item if row.offer else self.actions.shown(row.chosen, None)
             earned = app.earned(self.reader.state(unpack(row.state)), action, state)
             journal.close(row, "ended" if app.ends(state) else outcome, seen, earned)
         elif app.rewards:

@@ -90,7 +90,7 @@ class Journal:
         action, numbers, offered = choice.action, seen.numbers, None
         if offer:
             places = np.flatnonzero(seen.legal).tolist()
-            offered = json.dumps([[offer.ids[k], offer.rows[k]] for k in places], default=str)
+            offered = json.dumps([[offer.ids[k], offer.rows[k]] for k in places], default=_plain)
             numbers, action = numbers + offer.rows[int(action)], places.index(int(action))
         row = Row(
             id=progress.decisions,
@@ -145,6 +145,11 @@ class Journal:
             store.add_experience(row, self.capacity)
         if row.id <= store.progress.decisions - self.capacity:
             store.execute("DELETE FROM decisions WHERE id = ?", row.id)
+
+
+def _plain(id: object) -> object:
+    """Return an item's id as JSON can hold it."""
+    return id.item() if isinstance(id, np.integer | np.floating) else str(id)
 
 
 def _packed(seen: Observation) -> bytes:

@@ -34,7 +34,7 @@ class Reader:
         self.inputs = Inputs(tuple(field for sensor in sensors for field in sensor.fields))
         self._plain = [
             each
-            for each in self.known.values()
+            for each in self.sensors
             if each.read and each.timeout and not (each.sources or each.optional)
         ]
         self.pushed: dict[str, tuple[Any, float]] = {}
@@ -69,8 +69,10 @@ class Reader:
 
     def on_battery(self, now: float) -> bool:
         """Whether the device runs on a battery. One that cannot tell counts as doing so."""
-        try:
-            return not self._take(self._named("charging"), now, {})[0]
+        sensor = self._named("charging")
+        try:  # not by `_take`, which would hide why an optional one has no reading
+            numbers = self._prepare(sensor, self._read(sensor, now, {}))
+            return sensor.reading(numbers) is None or not numbers[0]
         except SensorError as error:
             if platforms.has_no_battery(error):
                 return False

@@ -27,10 +27,14 @@ class MissingSensor(SensorError):
 class State(dict[str, Any]):
     """One observation, by sensor name: `state.battery` or `state["battery"]`."""
 
+    def __getattribute__(self, name: str) -> Any:
+        """A sensor named `clear` or `update` goes before the method, which would read as true."""
+        if name in self and name not in ("keys", "values", "items"):
+            return self[name]
+        return super().__getattribute__(name)
+
     def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"No sensor is named {name!r}. This agent has: {', '.join(self)}.")
-        return self[name]
+        raise AttributeError(f"No sensor is named {name!r}. This agent has: {', '.join(self)}.")
 
 
 class Sensor:
@@ -115,15 +119,14 @@ class Sensor:
         """Return a reading as raw numbers, or refuse it. An optional one ends in its flag."""
         if not self.optional:
             return self._numbers(reading)
-        if any(item is None or item != item for item in np.ravel(np.array(reading, object))):
+        if any(item is None or item != item for item in _items(reading)):
             return [*(float(stand_in(field)) for field in self._columns), 1.0]
         return [*self._numbers(reading), 0.0]
 
     def _numbers(self, reading: Any) -> list[float]:
         if self.size == 1 and isinstance(reading, int | float):
             return [self._number(reading, self._columns[0])]
-        several = isinstance(reading, tuple | list) or getattr(reading, "ndim", 0) > 0
-        items = list(np.ravel(reading)) if several else [reading]
+        items = _items(reading)
         if len(items) != self.size:
             raise SensorError(f"Sensor {self.name!r} gave {len(items)} values, not {self.size}.")
         return [self._number(item, field) for item, field in zip(items, self._columns, strict=True)]
@@ -144,7 +147,8 @@ class Sensor:
                 return float(self.labels.index(item))
             wanted = f"one of {self.labels}"
         else:
-            value = float(item) if hasattr(item, "__float__") else math.nan
+            is_text = self.size == 1 and isinstance(item, str | bytes)  # so `preprocess` is lacking
+            value = math.nan if is_text else _as_float(item)
             if not field.categories:
                 if abs(value) < LARGEST:
                     return value
@@ -159,3 +163,15 @@ class Sensor:
 
 class ClockSensor(Sensor):
     """Reads the agent's own clock, so that a simulation can run it faster."""
+
+
+def _items(reading: Any) -> list[Any]:
+    several = isinstance(reading, tuple | list) or getattr(reading, "ndim", 0) > 0
+    return np.array(reading, object).ravel().tolist() if several else [reading]
+
+
+def _as_float(item: Any) -> float:
+    try:
+        return float(item)
+    except (OverflowError, TypeError, ValueError):
+        return math.nan

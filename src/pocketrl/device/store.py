@@ -53,6 +53,11 @@ class Row(NamedTuple):
     def chosen(self) -> Any:
         return np.array(unpack(self.action)) if isinstance(self.action, bytes) else self.action
 
+    @property
+    def item(self) -> Any:
+        """The chosen item's id. It was hashable, so what JSON gives as a list was a tuple."""
+        return _hashable(json.loads(self.offer or "[]")[self.action][0])
+
 
 class Progress:
     """The counters that every transaction carries forward."""
@@ -73,6 +78,10 @@ class Progress:
         self.simulated_until: float | None = None
         self.real = False  # whether any decision was made outside a simulation
         vars(self).update(saved)
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def day_of(now: float) -> str:

@@ -35,13 +35,14 @@ def run(
 ) -> None:
     """Keep both timers on the monotonic clock, which no change of the date can move.
 
-    Training fills the time between observations and never delays one by more than a run.
+    Training fills the time between observations and never delays one by more than a run. It is
+    due at the start too, or an app that never runs for `train_every` would never learn.
     """
     observe_every = number("observe_every", observe_every, SHORTEST_PERIOD)
     train_every = number("train_every", train_every, SHORTEST_PERIOD)
     start = time.monotonic()
     end = math.inf if seconds is None else start + number("seconds", seconds, 0)
-    observe_at, train_at, first = start, start + train_every, True
+    observe_at, train_at, first = start, start, True
     with suppress(KeyboardInterrupt):
         while not stop.is_set() and (now := time.monotonic()) < end:
             if now >= observe_at:

@@ -87,7 +87,9 @@ class AgentSync(Link):
         how: Any = {"download": download, "wait": min(limit / 2, MAX_WAIT)}
         with suppress(Denied):  # it has been logged, and the agent can learn alone
             if self.journal.learning and inline:
-                self.exchange(**how)
+                # An exchange that outlasted an earlier call waits for the caller's lock.
+                if not self._busy.locked():
+                    self.exchange(**how)
             elif self.journal.learning:
                 self._exchange_within(limit, **how)
         if self.journal.learning and download:
