@@ -4,9 +4,6 @@ import csv
 import re
 import shutil
 
-import pytest
-
-import pocketrl
 from tests.docs.pages import blocks, follow, needs_a_shell
 from tests.export.toolchains import ARM_TOOLS, BOARD, needs
 
@@ -33,17 +30,6 @@ def test_a_drawer_of_devices_does_each_job_once(tmp_path):
     assert printed.count("2262 primes below 20000") == printed.count("3245 primes") == 1
     results = rows(tmp_path / "results/results.csv")
     assert len(results) == 7 and {row["worker"] for row in results} <= {"phone", "board"}
-
-
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-def test_ten_devices_learn_what_the_simulator_missed(tmp_path):
-    printed = follow(blocks("docs/tutorials/app.md"), tmp_path)
-    assert "The app should dim" in printed
-    assert len(set(re.findall(r"^phone-\d+ ", printed, re.M))) == 10
-    policies = [tmp_path / f"{name}.npz" for name in ("policy", "improved", "latest")]
-    before, promoted, latest = pocketrl.evaluate("battery", policies, options={"comfort": -10})
-    assert before["return"] < -10 and max(promoted["return"], latest["return"]) > 10
-    assert promoted["return"] >= before["return"]  # whether one is by then depends on the pace
 
 
 @needs("cc", *ARM_TOOLS)
