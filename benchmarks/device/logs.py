@@ -70,8 +70,8 @@ def dose(rng, size=2000):
     return log, linear(interface, [[0.2], [0], [0], [0]], [0.1]), -(0.4**2 / 3 + 0.01)
 
 
-def queue(rng, size=3000):
-    """Serving fast costs more at once, and shortens the queue for later."""
+def queue(rng, size=3000, often=0.4):
+    """Serving fast, as the log does so `often`, costs more at once and shortens the queue."""
     interface = Interface(
         Inputs((Field("waiting", categories=8),)), Actions(names=("slow", "fast"))
     )
@@ -82,12 +82,13 @@ def queue(rng, size=3000):
             moves[waiting, fast, np.clip(waiting + step, 0, 7)] += chance
     pay, judged = -0.3 * np.arange(8)[:, None] - np.array([0, 1]), (np.arange(8) >= 2).astype(int)
     truth = np.linalg.matrix_power(moves[np.arange(8), judged], 2000)[0] @ pay[np.arange(8), judged]
-    states, action, totals = [0], (rng.random(size) < 0.4).astype(int), moves.cumsum(axis=2)
+    states, action, totals = [0], (rng.random(size) < often).astype(int), moves.cumsum(axis=2)
     for fast, luck in zip(action, rng.random(size), strict=True):
         states.append(min(totals[states[-1], fast].searchsorted(luck), 7))
     x = np.array(states)[:, None]
     reward = pay[x[:-1, 0], action] + rng.normal(0, 0.5, size)
-    columns = {"action": action, "reward": reward, "probability": np.where(action, 0.4, 0.6)}
+    chances = np.where(action, often, 1 - often)
+    columns = {"action": action, "reward": reward, "probability": chances}
     log = log_of(interface, state=x[:-1], next_state=x[1:], **columns)
     return log, linear(interface, np.eye(2)[judged], np.zeros(2)), truth
 

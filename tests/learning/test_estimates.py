@@ -26,3 +26,14 @@ def test_a_policy_gains_nothing_over_itself():
 def test_a_short_log_cannot_tell():
     log, policy, _ = clicks(np.random.default_rng(0), size=20)
     assert "only 20 decisions" in estimate(log, [policy])[0].doubt
+
+
+def test_a_long_run_is_not_told_from_a_few_tries_of_the_policys_choices():
+    log, policy, _ = queue(np.random.default_rng(0), size=1000, often=0.98)
+    assert "rest on only" in estimate(log, [policy])[0].doubt
+
+
+def test_a_lasting_effect_counts_in_a_log_that_seldom_explores():
+    log, policy, truth = queue(np.random.default_rng(0), size=10_000, often=0.98)
+    (found,) = estimate(log, [policy])  # taken for a bandit, it gives -0.74 ± 0.06 for -0.95
+    assert found.low < truth < found.high

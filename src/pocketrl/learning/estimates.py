@@ -14,12 +14,13 @@ import numpy as np
 from pocketrl.learning.experience import Transitions
 from pocketrl.learning.log import Log, counterfactual
 from pocketrl.learning.long_run import LongRun, Terms
-from pocketrl.learning.model.world import World
+from pocketrl.learning.model.world import World, linger
 from pocketrl.learning.ratios import SEARCHES, ratios
 from pocketrl.policy import Policy
 
 FEWEST = 30  # decisions, and the number that the weighted ones must be worth
 UNSUPPORTED = 0.05  # the most of a policy's choices that the log may never have tried
+RARE_RATIO, MOST_RARE = 10, 0.1  # the second is the share of choices that may rest on a few such
 FOLDS, FITTED = 3, 8192  # the second in rows, for one model of the rewards
 
 
@@ -59,9 +60,37 @@ def estimate(
     pairs = zip([*policies, control], names, strict=True)
     choices = [counterfactual(log, policy, name) if policy else None for policy, name in pairs]
     world = World(log.layout.interface)
-    method = (
-        LongRun(world, records) if world.is_moved(records, rng) else OneStep(world, records, rng)
-    )
+    if world.is_moved(records, rng):
+        return _estimates(LongRun(world, records), world, records, choices, rng)
+    at_once = _estimates(OneStep(world, records, rng), world, records, choices, rng)
+    if not _may_last(world, records):
+        return at_once
+    # A log that explores little can hide what actions do to the readings. If they do nothing, the
+    # two methods estimate the same thing, and so must agree.
+    lasting = _estimates(LongRun(world, records, by_episode=False), world, records, choices, rng)
+    both = zip(at_once, lasting, strict=True)
+    return [other if _contradicts(other, one) else one for one, other in both]
+
+
+def _contradicts(other: Estimate, one: Estimate) -> bool:
+    if one.doubt or other.doubt:
+        return False
+    return not (one.low <= other.value <= one.high and one.gain_low <= other.gain <= one.gain_high)
+
+
+def _may_last(world: World, records: Transitions) -> bool:
+    steps = records[~records["gap"]]
+    return world.interface.actions.kind != "set" and len(steps) >= FEWEST and linger(steps, 5)
+
+
+def _estimates(
+    method: "OneStep | LongRun",
+    world: World,
+    records: Transitions,
+    choices: Sequence[Transitions | None],
+    rng: "np.random.Generator",
+) -> list[Estimate]:
+    """The last of the `choices` is the control's."""
     *own, base = (_judged(method, world, records, chosen, rng) for chosen in choices)
     results = []
     for terms in own:
@@ -128,7 +157,11 @@ def _judged(
     if (worth := _effective(weights)) < FEWEST:
         return f"its decisions that agree with this policy are worth only {worth:.0f}"
     if world.interface.actions.kind == "discrete":
+        chosen = chosen.copy()
         chosen["action"] = chosen["action"].clip(min=0)
+        may_last = isinstance(method, LongRun) or _may_last(world, records)
+        if may_last and (why := _too_few_tries(weights)):
+            return why
     terms = method.terms(chosen, weights)
     if isinstance(terms, str):
         return terms
@@ -136,6 +169,16 @@ def _judged(
         return f"its steps in the states to which this policy leads are worth only {worth:.0f}"
     unknown = max(lacking - 2 * error, 0) * np.ptp(records["reward"]) / 2
     return terms._replace(slack=terms.slack + unknown * abs(terms.weights.sum()))
+
+
+def _too_few_tries(ratios: np.ndarray) -> str:
+    """A few tries of what the log seldom does can neither show nor rule out a lasting effect."""
+    is_rare = ratios > RARE_RATIO
+    common = ratios * ~is_rare
+    share, error = 1 - common.mean(), common.std() / math.sqrt(len(common))
+    if share > MOST_RARE + 2 * error and is_rare.sum() < FEWEST:
+        return f"about {share:.0%} of this policy's choices rest on only {is_rare.sum()} tries"
+    return ""
 
 
 def _effective(weights: np.ndarray) -> float:

@@ -32,9 +32,10 @@ class Terms(NamedTuple):
 class LongRun:
     """Gives the return of an episode where episodes end, and otherwise the reward of a decision."""
 
-    def __init__(self, world: World, records: Transitions) -> None:
+    def __init__(self, world: World, records: Transitions, *, by_episode: bool = True) -> None:
         ended, count = records["ended"], len(records)
-        self._episodic = ended.sum() >= max(FEWEST_ENDINGS, 4 * records["cut"].sum())
+        has_endings = ended.sum() >= max(FEWEST_ENDINGS, 4 * records["cut"].sum())
+        self._episodic = by_episode and bool(has_endings)
         self.unit = "episode" if self._episodic else "decision"
         after = np.where(
             ended[:, None], np.roll(records["state"], -1, axis=0), records["next_state"]

@@ -130,7 +130,7 @@ class World:
         """
         if self.interface.actions.kind == "set" or (~steps["gap"] & ~steps["ended"]).sum() < 4:
             return False
-        is_led = (steps["taught"].any() or self.follows_a_prior) and _linger(steps)
+        is_led = (steps["taught"].any() or self.follows_a_prior) and linger(steps)
         steps, named = (
             steps[~steps["gap"] | steps["ended"]],
             self.interface.actions.kind == "discrete",
@@ -308,8 +308,9 @@ class World:
             part.load({key.partition(".")[2]: arrays[key] for key in own})
 
 
-def _linger(steps: Transitions) -> bool:
+def linger(steps: Transitions, errors: float = 3) -> bool:
     """Whether any reading is like the one before it, so that an action's effect could last."""
     before, after = (steps[name] - steps[name].mean(axis=0) for name in ("state", "next_state"))
     alike = np.abs((before * after).mean(axis=0))
-    return bool((alike > 3 * before.std(axis=0) * after.std(axis=0) / len(steps) ** 0.5).any())
+    error = before.std(axis=0) * after.std(axis=0) / len(steps) ** 0.5
+    return bool((alike > errors * error).any())
