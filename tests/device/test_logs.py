@@ -46,6 +46,10 @@ def test_a_store_and_its_exports_tell_the_same(make, thresholds, tmp_path):
         right, wrong, logged = json.loads(run("eval", source, *thresholds, "--json"))
         assert (right["value"], wrong["value"]) == pytest.approx((1, 0), abs=0.02)
         assert logged["low"] < 0.5 < logged["high"] and wrong["gain_high"] < 0 < right["gain_low"]
+    assert (
+        run("eval", "fan", *thresholds).splitlines()[2].startswith(f"{thresholds[0]} beats the log")
+    )
+    assert "The log beats" in run("eval", "fan", thresholds[1])
 
 
 def test_a_log_that_never_tried_a_policys_choices_says_so(make, thresholds):

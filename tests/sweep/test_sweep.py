@@ -72,6 +72,7 @@ def test_a_sweep_survives_a_lost_worker_and_resumes_to_the_same_results(tmp_path
     assert not fuse.exists() and counts[-1] == (6, 6)
     assert len(first.runs) == len(first.failures) == 3 and "broken on purpose" in first.failures[0]
     assert "learning_rate=" in (tmp_path / "out/summary.html").read_text()
+    assert f"export {first.runs[0]} " in (first.runs[0] / "report.html").read_text("utf-8")
     assert [point.choices["options.broken"] for point in first.best] == [False]
 
     before, kept = weights(first.runs[2]), (first.runs[0] / "policy.npz").stat().st_mtime_ns

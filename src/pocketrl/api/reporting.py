@@ -23,10 +23,10 @@ from pocketrl.report.charts import GREY, Line, Lines
 from pocketrl.report.page import Section, write_page
 from pocketrl.training.runs.folder import Folder, Row
 from pocketrl.training.runs.outcome import Outcome
-from pocketrl.training.runs.plan import Plan, versions
-from pocketrl.training.runs.study import checks, column, short
+from pocketrl.training.runs.plan import versions
+from pocketrl.training.runs.study import checks, column, pairs, short
 
-CLIP_SHARE = 0.1  # of a run's time, that filming an outside environment may take
+CLIP_SHARE = 0.05  # of a run's time, that filming an outside environment may take
 CLIP_SECONDS = 2.0  # below which that is not tried
 
 
@@ -63,7 +63,7 @@ def report_run(folder: Folder, factory: EnvFactory, scores: Comparison, policy: 
         table_section("Against the baselines" if run.baselines else "Scores", scores),
         *behaviour(factory, policy, scores),
         *([] if factory.rules else _outside_clip(run, scores)),
-        *_curves(plan, folder.read_metrics(), scores, best),
+        *_curves(run, folder.read_metrics(), scores, best),
         Section(
             "Settings and versions",
             [["name", "value"], *([name, _exact(value)] for name, value in given.items())],
@@ -113,22 +113,12 @@ def _facts(run: Outcome, policy: Policy) -> list[str]:
     return [" ".join([*story, ending.get(run.stopped_by, "")]).strip()]
 
 
-def pairs(options: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={short(value)}" for name, value in options.items())
-
-
-def own_options(plan: Plan, options: dict[str, Any]) -> dict[str, Any]:
-    """Return those of `train_options` or `check_options` that make the world unlike the table's."""
-    usual = plan.settings.options
-    return {k: v for k, v in options.items() if k not in plan.options and usual.get(k) != v}
-
-
-def _curves(plan: Plan, rows: Sequence[Row], scores: Comparison, best: list[str]) -> list[Section]:
+def _curves(
+    run: Outcome, rows: Sequence[Row], scores: Comparison, best: list[str]
+) -> list[Section]:
     """Plot the table's first figure at each check. Returns share an axis only in one world."""
-    settings, lead = plan.settings, scores.shown()[0]
-    in_checks, in_training = (
-        own_options(plan, each) for each in (settings.check_options, settings.train_options)
-    )
+    lead = scores.shown()[0]
+    in_checks, in_training = run.options_of_checks, run.options_of_training
     if not checks(rows, lead.name).size:
         lead = scores.return_metric()
     steps, values = checks(rows, lead.name)
@@ -173,6 +163,6 @@ def _outside_clip(run: Outcome, scores: Comparison) -> list[Section]:
         words = target.words("play", "--policy", path, "--record", str(clip), "--size", "320")
         command = [sys.executable, "-m", "pocketrl", *words]
         subprocess.run(command, capture_output=True, timeout=seconds, check=True)
-        caption = "The first episode of the table."
+        caption = "One episode, with the seed of the first that was scored."
         return [Section(clip_title(scores), caption=caption, gif=clip.read_bytes())]
     return []

@@ -1,6 +1,5 @@
 """Scores as the sections of a page, or as a picture. Matplotlib loads only for a picture."""
 
-import math
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -19,6 +18,7 @@ from pocketrl.evaluation.verdict import direction
 from pocketrl.report.charts import BLUE, COLOURS, GREY, Interval, Intervals, Line, Lines
 from pocketrl.report.page import PICTURES, Section, write_page
 from pocketrl.training.runs.plan import as_stored
+from pocketrl.training.runs.study import pairs
 from pocketrl.worlds import Metric
 
 if TYPE_CHECKING:
@@ -57,15 +57,16 @@ def write_scores(
         sections += behaviour(factory, scores[0].policy, scores) if factory else []
     else:
         first, sections = scores.comparisons[0][0], _varied_sections(scores)
-    names = [score.policy for score in first]
     options = as_stored(factory.options) if factory else {}
-    facts = [f"Scored with {', '.join(f'{k}={v}' for k, v in options.items())}."] * bool(options)
-    has_picture = bool(factory and not is_single and factory.has_picture)  # which opens a copy
-    target = Target(first.world, options, bool(factory), has_picture, is_single)
-    files = [name for name in names if Path(name).exists()]
-    commands = [*target.watch(names[0]), *map(export, files[:1])]
-    commands.append(("Compare again, with any other policy added:", target.compare(names)))
-    sections.append(next_section(commands))
+    facts = [f"The world had the options {pairs(options)}."] * bool(options)
+    names, purpose = [score.policy for score in first], "Compare again, with any policy added:"
+    commands = [export(name) for name in names if Path(name).exists()][:1]
+    again = "pocketrl.evaluate(world, [*policies, other])"
+    if factory:
+        has_picture = not is_single and factory.has_picture  # which opens a copy
+        target = Target(first.world, options, has_picture=has_picture, is_single=is_single)
+        commands, again = target.watch(names[0]) + commands, target.compare(names)
+    sections.append(next_section([*commands, (purpose, again)]))
     write_page(Path(file), f"Evaluation on {first.world}", scores.verdict(), facts, sections)
 
 
@@ -105,7 +106,7 @@ def clip_title(scores: Comparison) -> str:
 def _clip(factory: EnvFactory, policy: PolicyLike, scores: Comparison, legend: str) -> Section:
     from pocketrl.api.playing import Showing
 
-    length, first = scores[0].episodes["length"][0], scores[0].episodes["return"][0]
+    length = scores[0].episodes["length"][0]
     try:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "clip.gif")
@@ -114,10 +115,9 @@ def _clip(factory: EnvFactory, policy: PolicyLike, scores: Comparison, legend: s
             gif = path.read_bytes()
     except PocketError as error:  # a world's faulty picture must not cost a run its report
         return Section(clip_title(scores), caption=f"There is no clip. {error}")
-    what = "The first episode of the table"
+    what = f"One episode, with a return of {last.score:.4g}"
     if not last.result:
-        what = f"The first {last.steps:,} frames of the table's first episode"
-    what += f", whose return was {first:.4g}" if math.isfinite(first) and last.result else ""
+        what = f"The first {last.steps:,} frames of an episode"
     what += f", at {speed:.2g} times its speed" if speed > 1.05 else ""
     return Section(clip_title(scores), caption=f"{what}. {legend}".strip(), gif=gif)
 

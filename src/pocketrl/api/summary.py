@@ -8,7 +8,6 @@ from urllib.parse import quote
 
 from pocketrl.api.next_steps import Target, export, next_section
 from pocketrl.api.ranking import Ranking, costs
-from pocketrl.api.reporting import own_options, pairs
 from pocketrl.api.score_pages import DOTS
 from pocketrl.base.layout import align, glossary
 from pocketrl.evaluation.verdict import direction
@@ -17,7 +16,7 @@ from pocketrl.report.page import Link, Section, write_page
 from pocketrl.report.sheets import write_csv
 from pocketrl.training.runs.folder import Folder
 from pocketrl.training.runs.outcome import Outcome
-from pocketrl.training.runs.study import Group, differing, find_runs, group_runs
+from pocketrl.training.runs.study import Group, differing, find_runs, group_runs, pairs
 
 WINS_COLUMN = 4
 MOST_LINES = 4  # in one chart; more groups get a small chart each
@@ -181,8 +180,7 @@ def _ranked(ranking: Ranking) -> Section:
 
 def _conditions(group: Group) -> str:
     """Name the options that put a group's checked return on another scale than its table's."""
-    plan = group.runs[0].plan
-    options = own_options(plan, plan.settings.check_options)
+    options = group.runs[0].options_of_checks
     return f", checked with {pairs(options)}" if options else ""
 
 

@@ -35,7 +35,7 @@ class Figure(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of the last five, a folder of release 0.1.0 has only the defaults."""
+    """A folder of release 0.1.0 records none of the last five, and gets defaults for them."""
 
     folder: Folder
     plan: Plan
@@ -84,6 +84,21 @@ class Outcome:
     def scoring(self) -> dict[str, Any]:
         """Those of `options` that may change what a policy is paid."""
         return {k: value for k, value in self.options.items() if k not in INTERFACE_OPTIONS}
+
+    @property
+    def options_of_checks(self) -> dict[str, Any]:
+        """Those that make the world of the checks unlike that of the final table."""
+        return self._beyond_table(self.plan.settings.check_options)
+
+    @property
+    def options_of_training(self) -> dict[str, Any]:
+        return self._beyond_table(self.plan.settings.train_options)
+
+    def _beyond_table(self, options: dict[str, Any]) -> dict[str, Any]:
+        given, usual = self.plan.options, self.plan.settings.options
+        return {
+            k: value for k, value in options.items() if k not in given and usual.get(k) != value
+        }
 
     def is_scored_like(self, other: "Outcome") -> bool:
         """A world that was edited between two runs shows in its file, or in its baselines."""

@@ -149,6 +149,10 @@ def _scored_with(scoring: Outcome, scorings: list[Outcome]) -> str:
     return ", ".join(words)
 
 
+def pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={short(value)}" for name, value in values.items())
+
+
 def short(value: object) -> str:
     """Return a setting as `--set` takes it, with no more than four digits."""
     if isinstance(value, Mapping):
