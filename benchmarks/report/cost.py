@@ -20,7 +20,7 @@ from benchmarks.harness import reply
 from pocketrl.api import score_pages, training
 from pocketrl.cli import app
 
-seconds = {"_clip": 0.0}
+seconds = {}
 
 def timed(module, name):
     def call(*arguments, function=getattr(module, name)):
@@ -30,7 +30,7 @@ def timed(module, name):
         return result
     setattr(module, name, call)
 
-timed(training, "report_run"), timed(score_pages, "_clip")
+timed(training, "report_run"), timed(score_pages, "_clips")
 atexit.register(lambda: reply(seconds))
 app()
 """
@@ -45,7 +45,7 @@ def main(source=None):
     table = harness.Table("World", "Report, ms", "Of which the clip, ms")
     for world in WORLDS:
         _, *runs = (train([sys.executable, "-c", TIMED], world).figures() for _ in range(4))
-        medians = (statistics.median(run[k] for run in runs) for k in ("report_run", "_clip"))
+        medians = (statistics.median(run[k] for run in runs) for k in ("report_run", "_clips"))
         table.row(world, *(f"{1000 * each:.0f}" for each in medians))
     sources = {"this commit": {}, **({source: {"PYTHONPATH": source}} if source else {})}
     _, *rounds = (

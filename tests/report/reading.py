@@ -10,12 +10,13 @@ RELEASED = Path(__file__).parents[1] / "stored" / "v1"
 
 
 def text_of(path):
-    page = re.sub(r"(?s)<head>|<title>.*</style>", "", Path(path).read_text("utf-8"))
+    page = re.sub(r"(?s)<title>.*</style>", "", Path(path).read_text("utf-8"))
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
 
 
 def commands_of(path):
-    return [html.unescape(each) for each in re.findall("<pre>(.*)</pre>", path.read_text("utf-8"))]
+    page = re.sub("</?span>", "", path.read_text("utf-8"))
+    return [html.unescape(each) for each in re.findall("<pre>(.*)</pre>", page)]
 
 
 def fake_run(path, score, *, seed=0, random=22.8, settings=(), **plan):

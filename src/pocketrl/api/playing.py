@@ -21,6 +21,7 @@ from pocketrl.report.window import Keyboard, Moment
 DEFAULT_FPS, DIGITS = 30, 10
 # A report's clip: the most frames that it plays and that it draws, its least rate, and its size.
 BRIEF_FRAMES, BRIEF_PICTURES, BRIEF_FPS, BRIEF_SIDE = 3000, 80, 7, 360
+BRIEF_SECONDS = 0.5  # of the world's time between two pictures, beyond which nobody can follow
 
 
 class Showing:
@@ -69,11 +70,14 @@ class Showing:
 
         Return how many times faster than the world it plays, and its last moment.
         """
-        frames = min(steps * self._envs.batch.frameskip, BRIEF_FRAMES)
+        most = BRIEF_FRAMES
+        if not self._envs.world.winnable:  # whose ending is worth any haste
+            most = min(most, BRIEF_PICTURES * math.ceil(BRIEF_SECONDS * self.fps))
+        frames = min(steps * self._envs.batch.frameskip, most)
         every = math.ceil(max(frames / BRIEF_PICTURES, self.fps / MOST_FPS))
         clip = Clip(path, fps := max(self.fps / every, min(self.fps, BRIEF_FPS)), BRIEF_SIDE)
         with closing(self._envs):
-            for moment in itertools.islice(self._episode(seed, every), BRIEF_FRAMES + 1):
+            for moment in itertools.islice(self._episode(seed, every), most + 1):
                 if moment.steps % every == 0 or moment.result:
                     clip.add(moment.frame)
         clip.save()

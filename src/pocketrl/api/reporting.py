@@ -122,7 +122,7 @@ def _curves(
     if not checks(rows, lead.name).size:
         lead = scores.return_metric()
     steps, values = checks(rows, lead.name)
-    lines = [Line("at checks", steps, values * lead.scale, style="line dots")] * bool(steps.size)
+    lines = [Line("at checks", steps, values * lead.scale, style="line dots")] * bool(steps.any())
     caption = (
         "A check plays the policy's best actions, on episodes that are neither trained on nor in "
         "the table. The policy of the best check is kept."

@@ -57,6 +57,7 @@ def write_scores(
         sections += behaviour(factory, scores[0].policy, scores) if factory else []
     else:
         first, sections = scores.comparisons[0][0], _varied_sections(scores)
+        sections += _clips(factory, first[0].policy, first) if factory else []
     options = as_stored(factory.options) if factory else {}
     facts = [f"The world had the options {pairs(options)}."] * bool(options)
     names, purpose = [score.policy for score in first], "Compare again, with any policy added:"
@@ -91,21 +92,21 @@ def table_section(title: str, scores: Comparison) -> Section:
 
 def behaviour(factory: EnvFactory, policy: PolicyLike, scores: Comparison) -> list[Section]:
     """Return what a compiled world can show of the first score: a clip, and its own sections."""
-    world, sections = factory.rules, []
-    if world and world.draw:
-        sections.append(_clip(factory, policy, scores, world.explanations.get("picture", "")))
-    if world and world.sections and (trace := scores[0].trace):
-        sections += world.sections(trace)
-    return sections
+    world, trace = factory.rules, scores[0].trace
+    own = world.sections(trace) if world and world.sections and trace else []
+    return _clips(factory, policy, scores) + own
 
 
 def clip_title(scores: Comparison) -> str:
     return f"What {scores[0].name} does"
 
 
-def _clip(factory: EnvFactory, policy: PolicyLike, scores: Comparison, legend: str) -> Section:
+def _clips(factory: EnvFactory, policy: PolicyLike, scores: Comparison) -> list[Section]:
+    if not (factory.rules and factory.rules.draw):
+        return []
     from pocketrl.api.playing import Showing
 
+    legend = factory.rules.explanations.get("picture", "")
     length = scores[0].episodes["length"][0]
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -114,12 +115,12 @@ def _clip(factory: EnvFactory, policy: PolicyLike, scores: Comparison, legend: s
             speed, last = showing.film_briefly(path, scores.seed, length)
             gif = path.read_bytes()
     except PocketError as error:  # a world's faulty picture must not cost a run its report
-        return Section(clip_title(scores), caption=f"There is no clip. {error}")
+        return [Section(clip_title(scores), caption=f"There is no clip. {error}")]
     what = f"One episode, with a return of {last.score:.4g}"
     if not last.result:
         what = f"The first {last.steps:,} frames of an episode"
     what += f", at {speed:.2g} times its speed" if speed > 1.05 else ""
-    return Section(clip_title(scores), caption=f"{what}. {legend}".strip(), gif=gif)
+    return [Section(clip_title(scores), caption=f"{what}. {legend}".strip(), gif=gif)]
 
 
 def _varied_sections(variation: Variation) -> list[Section]:
@@ -156,7 +157,8 @@ def _is_numbers(axis: Axis) -> bool:
 
 
 def _usual(axis: Axis) -> tuple[float, float] | None:
-    return (axis.constant.low, axis.constant.high) if axis.constant and _is_numbers(axis) else None
+    own = axis.constant
+    return (own.low, own.high) if own and own.low < own.high and _is_numbers(axis) else None
 
 
 def _estimates(scores: Iterable[Score], metric: Metric) -> np.ndarray:

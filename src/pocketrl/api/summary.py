@@ -11,7 +11,7 @@ from pocketrl.api.ranking import Ranking, costs
 from pocketrl.api.score_pages import DOTS
 from pocketrl.base.layout import align, glossary
 from pocketrl.evaluation.verdict import direction
-from pocketrl.report.charts import BLUE, COLOURS, GREY, Interval, Intervals, Line, Lines
+from pocketrl.report.charts import BLUE, COLOURS, GREY, MOST_BANDS, Interval, Intervals, Line, Lines
 from pocketrl.report.page import Link, Section, write_page
 from pocketrl.report.sheets import write_csv
 from pocketrl.training.runs.folder import Folder
@@ -19,7 +19,6 @@ from pocketrl.training.runs.outcome import Outcome
 from pocketrl.training.runs.study import Group, differing, find_runs, group_runs, pairs
 
 WINS_COLUMN = 4
-MOST_LINES = 4  # in one chart; more groups get a small chart each
 MOST_COMPARED = 3  # groups of a ranking, in a command
 
 Paths = Iterable[str | os.PathLike[str]]
@@ -108,13 +107,13 @@ class Summary:
         paths = [str(run.folder.path) for run in runs]
         baseline = [entry.name for entry in ranking.entries if not entry.group][:1]
         compare = replace(target, options=shared).compare(paths + baseline)
-        purpose = "Score the best of each table in this one way:" if others else ""
+        purpose = "Compare the best of each table, all scored as this one was:" if others else ""
         commands = [*target.watch(paths[0]), export(paths[0])]
         commands.append(
             (purpose or "Compare it with the next best, on the same episodes:", compare)
         )
-        whose = f"{ranking.name(ranking.groups[0])}, seed {best.plan.seed}"
-        opening = f"The best run on {ranking.title} is {whose}. {commands[0][0]}"
+        whose = f"seed {best.plan.seed} of {ranking.name(ranking.groups[0])}"
+        opening = f"For {ranking.title}, take {whose}. {commands[0][0]}"
         return [(opening, commands[0][1]), *commands[1:]]
 
     def __str__(self) -> str:
@@ -205,7 +204,7 @@ def _curves(ranking: Ranking) -> list[Section]:
             "early keeps its last value."
         )
         charts = [whole := Lines("steps", label, lines)]
-        if len(lines) > MOST_LINES:
+        if len(lines) > MOST_BANDS:
             caption += f" All charts have the same axes, and the grey line is {lines[0].label}."
             best = lines[0]._replace(label="", colour=GREY, margin=None)
             charts = [

@@ -18,6 +18,7 @@ SIDE = 1000
 TICKS = 6  # at most, as a phone has room for
 ROOM = 0.05  # at each end of an axis, as a share of its length
 BAND_ROOM = 0.25  # how far an interval may stretch an axis beyond the means, likewise
+MOST_BANDS = 4  # intervals that can be told apart in one chart
 PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
 
 
@@ -34,7 +35,7 @@ class Scale(NamedTuple):
         values = values[np.isfinite(values)]
         low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
         is_flat = high - low <= 1e-9 * abs(high) + 1e-30
-        room = 0.1 * abs(high) + 1e-3 if is_flat else ROOM * (high - low)
+        room = (0.1 * abs(high) if abs(high) > 1e-20 else 1.0) if is_flat else ROOM * (high - low)
         return cls(low - room, high + room)
 
     @classmethod

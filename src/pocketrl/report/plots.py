@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from pocketrl.base.errors import PocketError
-from pocketrl.report.charts import BAND_ROOM, BLUE, GREY, Lines
+from pocketrl.report.charts import BAND_ROOM, BLUE, GREY, MOST_BANDS, Lines
 from pocketrl.report.page import NOT_IN_XML, PICTURES
 
 Columns = Mapping[str, np.ndarray]
@@ -50,9 +50,9 @@ def seed_curves(worlds: Mapping[str, Mapping[str, Columns]]) -> Figure:
                 "ls": DASHES[k // 10 % len(DASHES)],
             }
             (line,) = axes.plot(steps, mean, label=label, **style)
-            axes.fill_between(
-                steps, mean - margin, mean + margin, color=line.get_color(), alpha=0.2, lw=0
-            )
+            if len(groups) <= MOST_BANDS:
+                low, high = mean - margin, mean + margin
+                axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, lw=0)
         _fit_to_means(axes, np.concatenate([curve["mean"] for curve in groups.values()]))
         box = axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
         for text in box.get_texts():
