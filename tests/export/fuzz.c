@@ -143,7 +143,7 @@ static void fuzz_client(const pocketrl_head *good, pocketrl_u32 room, pocketrl_u
     size = bytes;
     bad = damaged(before, &size, sizeof(pocketrl_ledger));
     if (below(2) && size >= sizeof(pocketrl_ledger)) pocketrl_commit((pocketrl_ledger *)bad);
-    if (!pocketrl_open(&client, good, room, bad, size, policy, 7)) {
+    if (!pocketrl_open(&client, good, room, bad, size, policy + 40 * below(3) - 40, 7)) {
         assert(play(client.policy, shape, room) == expected);
         live(&client, work, 2);
     }

@@ -306,6 +306,23 @@ def test_a_policy_that_has_no_room_is_not_sent_and_the_records_still_count(
     assert device.call("count") == 0 and device.best() == 1
 
 
+@pytest.mark.parametrize("records, kept", [(9, [3, 4, 5, 6, 7]), (3, [5, 6, 7])])
+def test_an_app_update_that_makes_room_gets_the_policy_and_keeps_its_records(
+    library, server, tmp_path, records, kept
+):
+    fleet = from_file(server, linear([0, 0, 1]), tmp_path)
+    device = Device(library, server, linear([0, 1, 0]), fleet, records=5, policy_room=64)
+    for _ in range(8):  # the ring has wrapped round
+        device.decide(0)
+    saved, device.policy_room = device.buffer, 4000
+    device.buffer = np.zeros(LEDGER_BYTES + 4000 + records * device.record_bytes, "u1")
+    device.buffer[: len(saved)] = saved
+    device.start()
+    assert (device.call("count"), device.call("dropped")) == (len(kept), 8 - len(kept))
+    assert device.sync() == OK and device.best() == 2
+    assert device.stored()["state"][:, 0].tolist() == kept[:-1]
+
+
 def test_a_trained_policy_is_not_given_up_for_a_fleet_that_has_seen_less(library, server):
     fresh = Device(library, server, linear([0, 1, 0]))
     trained = Device(library, server, linear([0, 1, 0], steps=10**5), fresh.fleet)

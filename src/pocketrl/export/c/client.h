@@ -164,6 +164,31 @@ static inline void pocketrl_salvage(const pocketrl_client *client)
     ledger->dropped += ledger->count - kept, ledger->count = kept;
 }
 
+static inline void pocketrl_reverse(pocketrl_u32 *first, pocketrl_u32 *end)
+{
+    for (; end - first > 1; first++) {
+        const pocketrl_u32 word = *first;
+        *first = *--end, *end = word;
+    }
+}
+
+/* Lays the buffer out for a build with other sizes. It keeps the newest records that fit. */
+static inline void pocketrl_rearrange(pocketrl_ledger *ledger, size_t record_bytes,
+                                      pocketrl_u32 policy_room, pocketrl_u32 capacity)
+{
+    const size_t words = record_bytes / 4;
+    pocketrl_u32 *const after = (pocketrl_u32 *)(ledger + 1);
+    pocketrl_u32 *const ring = after + ledger->policy_room / 4, *oldest;
+    while (ledger->count > capacity) pocketrl_drop_oldest(ledger), ledger->dropped++;
+    /* Three reversals turn the ring in place, until the oldest record is its first. */
+    oldest = ring + ledger->first * words;
+    pocketrl_reverse(ring, oldest);
+    pocketrl_reverse(oldest, ring + ledger->capacity * words);
+    pocketrl_reverse(ring, ring + ledger->capacity * words);
+    memmove(after + policy_room / 4, ring, ledger->count * record_bytes);
+    ledger->first = 0, ledger->policy_room = policy_room, ledger->capacity = capacity;
+}
+
 /* Carries on with what the buffer holds, or starts anew if that is nothing for this policy. */
 static inline int pocketrl_open(pocketrl_client *client, const pocketrl_head *built_in,
                                 pocketrl_u32 room, void *buffer, size_t size,
@@ -174,18 +199,21 @@ static inline int pocketrl_open(pocketrl_client *client, const pocketrl_head *bu
     const int status =
         pocketrl_check_seal(buffer, size, POCKETRL_LEDGER_MAGIC, sizeof(pocketrl_ledger));
     pocketrl_ledger *ledger = (pocketrl_ledger *)buffer;
+    pocketrl_u32 capacity;
     if (status == POCKETRL_UNALIGNED || status == POCKETRL_NEWER) return status;
+    policy_room -= policy_room % 4;
+    if (size < sizeof *ledger + (pocketrl_u64)policy_room + 2 * each) return POCKETRL_NO_ROOM;
+    capacity = (pocketrl_u32)((size - sizeof *ledger - policy_room) / each);
     if (status || ledger->fit != shape->fit || ledger->policy_room % 4 || ledger->capacity < 2 ||
         ledger->first >= ledger->capacity || ledger->count > ledger->capacity) {
-        policy_room -= policy_room % 4;
-        if (size < sizeof *ledger + policy_room + 2 * each) return POCKETRL_NO_ROOM;
         memset(ledger, 0, sizeof *ledger);
-        ledger->fit = shape->fit, ledger->policy_room = policy_room;
-        ledger->capacity = (pocketrl_u32)((size - sizeof *ledger - policy_room) / each);
+        ledger->fit = shape->fit, ledger->policy_room = policy_room, ledger->capacity = capacity;
         ledger->stream = seed, ledger->epsilon = 0.04f;
     } else if (sizeof *ledger + ledger->policy_room + (pocketrl_u64)ledger->capacity * each >
                size) {
         return POCKETRL_NO_ROOM;
+    } else if (ledger->policy_room != policy_room || ledger->capacity != capacity) {
+        pocketrl_rearrange(ledger, each, policy_room, capacity);
     }
     memset(client, 0, sizeof *client);
     client->reward_wait = 24 * 3600ul, client->epsilon = -1;

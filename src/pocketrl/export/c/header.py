@@ -25,6 +25,7 @@ MAX_BYTES = 64 * 2**20  # of a policy in a header, whose text takes three times 
 TEST_STEPS, TEST_ROWS = 3, 2
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-4, 5e-3  # as a share of the greatest output
 FLEET_UNITS = 64  # a client has room for two hidden layers this wide, or for its own policy
+INCLUDED = ("math", "string")  # a header of either name would hide the C library's own
 
 Constant = tuple[str, int, str]  # a name, its value, and a remark
 
@@ -171,10 +172,10 @@ def _identifier(text: str) -> str:
 
 def prefix_of(name: str) -> str:
     prefix = _identifier(name).lower()
-    if not prefix[:1].isalpha() or prefix.startswith("pocketrl") or prefix == "string":
+    if not prefix[:1].isalpha() or prefix.startswith("pocketrl") or prefix in INCLUDED:
         raise PocketError(
             f"The header's name is the prefix of its C names, which {name!r} cannot be. Begin it "
-            "with a letter from a to z, and not with pocketrl, as in balance.h."
+            "with a letter from a to z, as in balance.h, and not with pocketrl, math or string."
         )
     return prefix
 
