@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -115,6 +116,33 @@ def test_a_bad_table_is_refused_by_its_cause(tmp_path, old, new, said):
     (tmp_path / "bad.csv").write_text(CLEAN.replace(old, new))
     with pytest.raises(PocketError, match=said):
         open_log(tmp_path / "bad.csv")
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ["46093", "46094", "46095"],  # whole days, which lost their format in a spreadsheet
+        ["12/03/2026", "13/03/2026 00:00", "14/03/2026 0:00:00"],
+        [f'"3/{day}/26, 12:00 AM"' for day in (12, 13, 14)],
+    ],
+)
+def test_dates_at_midnight(tmp_path, dates):
+    rows = (f"{date},{k},{k % 2},1" for k, date in enumerate(dates))
+    (tmp_path / "log.csv").write_text("\n".join(["date,x,action,reward", *rows]))
+    times = open_log(tmp_path / "log.csv").records["time"]
+    assert times.tolist() == [datetime(2026, 3, day).timestamp() for day in (12, 13, 14)]
+
+
+def test_a_missing_text_is_no_category_but_none_may_be(tmp_path):
+    rooms = ["none", None, "NaN", "18_22"]
+    rows = ({"room": room, "action": k % 2, "reward": 1} for k, room in enumerate(rooms))
+    (path := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    log = open_log(path)
+    assert log.layout.labels["room"] == ["18_22", "none"]
+    assert log.records["state"][:, 1].tolist() == [0, 1, 1, 0]
+    path.write_text(path.read_text().replace("}\n", "},\n"))
+    with pytest.raises(PocketError, match="line 1: Each line must be one JSON object, unlike"):
+        open_log(path)
 
 
 def test_a_log_ends_before_the_rewards_that_may_yet_come(make, clock):

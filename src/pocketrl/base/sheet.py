@@ -1,4 +1,4 @@
-"""Tables of jobs as spreadsheets save them: the separator, the header, the rows and the numbers."""
+"""Tables as spreadsheets save them: the separator, the header, the rows and the numbers."""
 
 import csv
 import itertools
@@ -58,7 +58,7 @@ class Sheet:
         self.separator, (line, self.header) = max(candidates, key=rank, default=(",", (1, [])))
         self.place, self.names = Place(path, line), list(map(fold, self.header))
 
-    def rows(self, most: int, *, keep_quoted: bool = False) -> Iterator[Row]:
+    def rows(self, most: int, what: str = "jobs", *, keep_quoted: bool = False) -> Iterator[Row]:
         """Yield up to `most` rows below the header, each as wide as the header.
 
         Spaces round a cell are dropped; with `keep_quoted`, only those outside its quotes.
@@ -76,7 +76,7 @@ class Sheet:
         )
         for count, (line, cells) in enumerate(rows, 1):
             if count > most or count * len(self.header) > MAX_CELLS:
-                file.check_count("jobs", count, most)
+                file.check_count(what, count, most)
                 file.check_count("cells", count * len(self.header), MAX_CELLS)
             if any(map(str.strip, cells[width:])):
                 raise Place(self.path, line).error(
@@ -91,15 +91,18 @@ class Sheet:
         Each of `numbers` is a line, a cell, and whether that cell holds a whole number.
         """
         proof: dict[str, tuple[int, str]] = {}
-        doubt = None
+        doubt = settled = None
         for line, cell, whole in numbers:
             if "." not in cell and "," not in cell:
+                continue
+            if not whole and settled and settled.fullmatch(cell):
                 continue
             marks = [mark for mark, form in NUMBERS.items() if form.fullmatch(cell)]
             if len(marks) == 2 and whole and not cell.endswith("000"):
                 marks = ["," if "." in cell else "."]
             if len(marks) == 1:
                 proof.setdefault(marks[0], (line, cell))
+                settled = NUMBERS[marks[0]]  # a number that agrees with this adds nothing
             # Between commas the mark is a point, but for LibreOffice, which may save "1,234" there.
             elif marks and (self.separator != "," or ("," in cell and not whole)):
                 doubt = doubt or (line, cell)

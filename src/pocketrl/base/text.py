@@ -110,6 +110,21 @@ def load_json(path: Path) -> Any:
     return parse_json(path, _read_bytes(path, None, MAX_JSON_BYTES))
 
 
+def parse_json_line(place: Place, text: str) -> dict[str, Any]:
+    """Return the object on one line of a JSON Lines file."""
+    values, slip = None, ""
+    try:
+        values = json.loads(text)
+    except RecursionError:
+        raise place.error(TOO_DEEP) from None
+    except ValueError as error:
+        slip = f" {getattr(error, 'msg', error)}."
+    if not isinstance(values, dict):
+        raise place.error(f"Each line must be one JSON object, unlike {text.strip()!r:.60}.{slip}")
+    _check_values(place, values)
+    return values
+
+
 def parse_json(name: Path | str, data: bytes) -> Any:
     try:
         values = json.loads(data)
@@ -129,5 +144,6 @@ def _check_values(place: Place, values: Any) -> None:
             raise place.error("A whole number has more than 300 digits, which is the limit.")
         nests = (each for each in level if isinstance(each, dict | list))
         level = [v for each in nests for v in (each.values() if isinstance(each, dict) else each)]
-    if level:
-        raise place.error(TOO_DEEP)
+        if not level:
+            return
+    raise place.error(TOO_DEEP)

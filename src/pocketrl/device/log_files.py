@@ -12,7 +12,7 @@ from pocketrl.base.errors import WRONG_VALUES
 from pocketrl.base.text import Place
 from pocketrl.device import sensors
 from pocketrl.device.actions import MAX_ACTIONS
-from pocketrl.device.log_columns import EMPTY, Columns, fold
+from pocketrl.device.log_columns import EMPTY, NO_TEXT, Columns, fold
 from pocketrl.learning.experience import Transitions, blank
 from pocketrl.learning.layout import ITEM, MISSING, Layout, stand_in
 from pocketrl.learning.log import Log
@@ -139,9 +139,10 @@ def _categories(
 ) -> tuple[list[str], np.ndarray]:
     """Return the labels, spelled as `known` or as first met, and each cell's place among them."""
     spellings = {label.lower(): label for label in known}
-    for cell in (cell for key in keys for cell in table.cells[key] if cell):
-        spellings.setdefault(cell.lower(), cell)
-    most = MAX_ACTIONS if keys == ["action"] else MOST_LABELS
+    most, missing = (MAX_ACTIONS, {""}) if keys == ["action"] else (MOST_LABELS, NO_TEXT)
+    for cell in dict.fromkeys(cell for key in keys for cell in table.cells[key]):
+        if cell.lower() not in missing:
+            spellings.setdefault(cell.lower(), cell)
     if len(spellings) > max(most, len(known)):
         raise Place(table.path).error(
             f"Column {table.names[keys[0]]!r} holds over {most} different texts, too many to be "
@@ -159,15 +160,7 @@ def _actions(table: Columns, like: Layout | None) -> tuple[Actions, np.ndarray]:
         raise table.error(cells.index(""), "The action is missing.")
     is_range = theirs.kind == "continuous" if theirs else len(set(cells)) > FEW_ACTIONS
     if cells[0].startswith("{"):
-        try:
-            names = tuple(json.loads(cells[0]))
-            amounts = np.array(
-                [[json.loads(cell)[name] for name in names] for cell in cells], float
-            )
-        except WRONG_VALUES as error:
-            raise table.error(
-                0, f"Each action must give numbers for the same ranges: {error!r}."
-            ) from None
+        names, amounts = _several_amounts(table)
     elif is_range and table.is_numeric("action"):
         names, amounts = (
             (theirs and theirs.names[:1]) or ("action",),
@@ -200,6 +193,26 @@ def _actions(table: Columns, like: Layout | None) -> tuple[Actions, np.ndarray]:
     return Actions("continuous", names, shape=(len(names),), whole_range=True, **ends), amounts  # type: ignore[arg-type]
 
 
+def _several_amounts(table: Columns) -> tuple[tuple[str, ...], np.ndarray]:
+    """Read actions that are JSON objects, with a number for each range."""
+    names: tuple[str, ...] = ()
+    amounts = []
+    for line, cell in zip(table.lines, table.cells["action"], strict=True):
+        place = Place(table.path, line)
+        try:
+            given = json.loads(cell)
+            names = names or tuple(given)
+            own = {name: given[name] for name in names}
+        except (*WRONG_VALUES, RecursionError):
+            own = {}
+        if not own:
+            raise place.error(
+                f"Each action must give numbers for the same ranges, unlike {cell!r:.100}."
+            )
+        amounts.append([place.number(name[:60], x, -1e12, 1e12) for name, x in own.items()])
+    return names, np.array(amounts)
+
+
 def _fill_allowed(table: Columns, records: Transitions, actions: Actions) -> None:
     """A cell is a JSON list, or names between bars. An empty one allows everything."""
     names = [name.lower() for name in actions.names]
@@ -218,7 +231,7 @@ def _fill_allowed(table: Columns, records: Transitions, actions: Actions) -> Non
                 if not records["legal"][row, records["action"][row]]:
                     raise ValueError("it lacks the action that was taken")
         except WRONG_VALUES as error:
-            raise table.error(row, f"allowed cannot be {cell!r:.100}: {error}.") from None
+            raise table.error(row, f"allowed cannot be {cell!r:.100}: {error!s:.200}.") from None
 
 
 def _join(table: Columns, records: Transitions) -> None:
