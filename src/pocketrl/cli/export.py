@@ -1,5 +1,8 @@
 """`pocketrl export`."""
 
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +14,10 @@ from pocketrl.cli.shared import Options, parse_pairs
 if TYPE_CHECKING:
     from pocketrl.export.c.program import Program
     from pocketrl.policy import Policy
+
+# coremltools imports each of these that is installed, which takes seconds, in case it is asked to
+# convert one's models. A program might ask that later, so only the command hides them.
+CONVERTED_FROM = ("torch", "tensorflow", "transformers", "sklearn", "xgboost")
 
 
 def export(
@@ -47,7 +54,8 @@ def export(
         raise typer.BadParameter("--calibrate goes with --int8, and --option with a world.")
     suffix, loaded = require_format(file, is_int8=int8), _load(policy, options)
     if suffix not in FOR_C:
-        checked = export_policy(loaded, file)
+        with _hidden(CONVERTED_FROM if suffix == ".mlmodel" else ()):
+            checked = export_policy(loaded, file)
         typer.echo(f"Wrote {file}")
         if checked:
             typer.echo(f"It acts as the policy does on {checked} made-up observations.")
@@ -60,6 +68,18 @@ def export(
     program = _quantize(loaded, calibrate, options) if int8 else program_of(loaded)
     write_program(program, file)
     typer.echo(f"Wrote {file}\n{Footprint.of(program)}")
+
+
+@contextmanager
+def _hidden(packages: Sequence[str]) -> Iterator[None]:
+    """Let those that are not loaded yet seem not to be installed."""
+    unloaded = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(unloaded))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in unloaded:
+            del sys.modules[name]
 
 
 def _is_world(name: str) -> bool:
