@@ -7,9 +7,9 @@ import faulthandler
 import sys
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
-settings.register_profile("long")
+settings.register_profile("long", phases=(Phase.generate, Phase.shrink))
 HUNG_SECONDS = 1800
 
 

@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import os
 import re
 from contextlib import contextmanager
 
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from pocketrl import PocketError
 
-LONGER = 40  # times the examples, in the long run
+LONGER = int(os.environ.get("FUZZ_TIMES", 40))  # times the examples, in the long run
 NUMBERS = [0, 1, -1, 2, 3, 0.5, 0.99, 100, 1e-9, 1e-320, 2**31, 10**12, 10**18, 2**64, 1e300]
 VALUES = st.sampled_from(
     [

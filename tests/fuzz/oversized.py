@@ -24,6 +24,7 @@ from pocketrl import PocketError, Policy
 from pocketrl.cluster.table import read_commands
 from pocketrl.device.link import Cloud
 from pocketrl.device.link.transport import Transport
+from pocketrl.device.logs import open_log
 from pocketrl.policy import Actions, Field, Inputs, Interface
 from pocketrl.policy.layers import Conv, Dense, Flatten
 from pocketrl.sweep.spec import read_spec
@@ -150,6 +151,20 @@ CASES = {
     "a table of too many jobs": (
         "1,000,000 jobs",
         lambda: text(table, "ops\n" + "1\n" * 1_000_001),
+    ),
+    "a log of too many decisions": (
+        "1,000,000 decisions",
+        lambda: text(open_log, "x,action,reward\n" + "1,1,1\n" * 1_000_001, "log.csv"),
+    ),
+    "a log whose lines each name a new reading": (
+        "16,384 columns",
+        lambda: text(open_log, "".join(f'{{"x{k}": 1}}\n' for k in range(10**5)), "log.jsonl"),
+    ),
+    "a log of many lines that each lack most readings": (
+        "50,000,000 cells",
+        lambda: text(
+            open_log, "".join(f'{{"x{k % 1000}": 1}}\n' for k in range(10**5)), "log.jsonl"
+        ),
     ),
     "a long id": ("255 characters", lambda: text(read_jobs, f"id,{HEADER}{'x' * 10**5},1,1,1,1")),
     "a large TOML file": ("limit of 4 MiB", lambda: text(load, DEVICES * 10**6)),

@@ -7,6 +7,7 @@ import socket
 import struct
 import sys
 import threading
+import zlib
 from contextlib import suppress
 
 import httpx
@@ -22,12 +23,17 @@ from pocketrl.cloud.tables import batches, fleets
 from pocketrl.device import Agent, Sensor
 from pocketrl.device.link import Client, Cloud
 from pocketrl.device.link.transport import Http, Reply
+from pocketrl.export.c import thin
+from pocketrl.export.c.flat import sealed
 from pocketrl.protocol import messages
 from pocketrl.worlds.dew.formats import wire
 from pocketrl.worlds.dew.server import Server
 from tests.cloud.servers import in_thread
+from tests.export.test_client import heater
 from tests.fuzz.damage import WORDS, damaged_bytes, damaged_json, damaged_tree, fuzz, may_refuse
+from tests.policies import make_policy
 
+DEVICES = "client", "q-learning", "dqn", "model"
 CLUSTER = ";nodeFile\nnodes\n;wifiSignalStrength\n-50; a\n-90; b\n"
 SERVED = {
     "nodes": "a;1;1;Inf\nb;1e15;1;Inf",
@@ -92,11 +98,30 @@ TABLE = {
     "actions": ["stay", "go"], "learner": "q-learning", "gamma": 0.5, "bins": {"x": 4},
 }  # fmt: skip
 NETWORK = {**TABLE, "learner": "dqn", "hidden": [4], "bins": {}}
+MODEL = {**NETWORK, "learner": "model", "labels": {"cell": ["a", "b", "c"]}}
+RANGES = {**MODEL, "ranges": [[0, 1], [16, 24]]}
+ITEMS = {
+    **MODEL,
+    "sensors": [TABLE["sensors"][0], {**TABLE["sensors"][1], "name": "item.x"}],
+    "actions": [],
+    "items": True,
+}
 PARCEL = {"stream": "a", "number": 1, "backlog": 0}
 UPLOAD = {
     **PARCEL, "state": [[0, 0.5]], "action": [1], "reward": [1], "next_state": [[1, 0]],
     "ended": [False], "count": [40], "next_legal": [[True, True]], "taught": [False],
 }  # fmt: skip
+UPLOAD |= {"legal": [[True, True]], "probability": [0.5], "time": [2e9], "waited": [0]}
+UPLOAD |= {"version": [1], "release": [0], "cut": [False], "gap": [False], "partial": [False]}
+BOUNDS = [[[0, 16], [1, 24]]]
+FLEETS = [  # each is a mode, a description, and what its uploads have in place of the above
+    ("shared", TABLE, {}),
+    ("shared", NETWORK, {}),
+    ("shared", MODEL, {}),
+    ("shared", RANGES, {"action": [[0.5, 20]], "legal": BOUNDS, "next_legal": BOUNDS}),
+    ("shared", ITEMS, {"action": [0], "legal": [[True]], "next_legal": [[True]]}),
+    *(("federated", each, {}) for each in (NETWORK, MODEL, RANGES)),
+]
 TURN = {"key": 7, "version": 1, "reward": 0.5, "episodic": True, "clipped": False}
 REPORT = {"turns": [TURN], "has": ["0" * 24], "position": 0, "wait": 0}
 
@@ -110,8 +135,8 @@ def cloud(tmp_path_factory):
         yield server
 
 
-@fuzz(120)
-@given(st.sampled_from([("shared", TABLE), ("shared", NETWORK), ("federated", NETWORK)]), st.data())
+@fuzz(80)
+@given(st.sampled_from(FLEETS), st.data())
 def test_a_request_is_refused_or_can_be_learned_from(cloud, kind, data):
     mode, description = kind[0], {**kind[1], "protocol": 2}
     fleet = cloud.fleet(mode)
@@ -127,6 +152,7 @@ def test_a_request_is_refused_or_can_be_learned_from(cloud, kind, data):
             body = json.dumps(body)
         method = "GET" if body is None else "POST"
         reply = cloud.http.request(method, path, content=body, params=query, headers=headers)
+        assert reply.is_success or step != "upload" or spoiled in (step, "join"), reply.text
         assert reply.status_code < 500 and (reply.status_code < 400 or reply.json()["detail"])
         return reply
 
@@ -137,10 +163,10 @@ def test_a_request_is_refused_or_can_be_learned_from(cloud, kind, data):
             row = connection.execute(fleets.select().filter_by(name=fleet)).one()
             model = history.restore(row, None)
         if mode == "shared":
-            call("upload", "/v1/transitions", UPLOAD)
+            call("upload", "/v1/transitions", UPLOAD | kind[2])
         else:
             weights = messages.write_arrays(model.learner.share())
-            del weights["tries"]
+            weights.pop("tries", None)
             basis = basis_of(model.recipe, 0)
             call("upload", "/v1/weights", {**PARCEL, **weights, "steps": 5, "basis": basis})
         call("egreedy", "/v1/egreedy", {"state": [0, 0.5], "epsilon": 0})
@@ -156,6 +182,25 @@ def test_a_request_is_refused_or_can_be_learned_from(cloud, kind, data):
         assert all(np.isfinite(array).all() for array in model.publish()[0].values())
     finally:
         cloud.fleets.delete(fleet)
+
+
+@fuzz(60)
+@given(st.sampled_from(["dense", "memory", "ranges"]), st.data())
+def test_a_c_clients_description_is_refused_or_served(cloud, kind, data):
+    """`tests/export` damages the rest of its upload, and what it is sent."""
+    policy = heater() if kind == "ranges" else make_policy(kind, np.random.default_rng(0))
+    facts = json.loads(zlib.decompress(thin.write_description(policy)))
+    description = zlib.compress(data.draw(damaged_json(facts)))
+    head = thin.UPLOAD.pack(1, 1, 0, 10**6, 10**4, 0, 0, 60, len(description), b"")
+    fleet = cloud.fleet("shared")
+    reply = cloud.http.post(
+        "/v1/thin",
+        content=sealed(thin.UPLOAD_MAGIC, head + description),
+        headers={"Authorization": f"Bearer {cloud.fleets.token(fleet, 'one')}"},
+    )
+    cloud.fleets.delete(fleet)
+    assert reply.status_code < 500
+    assert reply.content.startswith(thin.REPLY_MAGIC) or reply.json()["detail"]
 
 
 def _query(data, query):
@@ -198,7 +243,7 @@ def live(device):
 def replies(cloud):
     """What a real server says to each kind of device, by path."""
     recorded, carry = {}, Http.__call__
-    for kind in ("client", "q-learning", "dqn"):
+    for kind in DEVICES:
         own = recorded[kind] = {}
 
         def record(self, path, body, headers, own=own):
@@ -215,7 +260,7 @@ def replies(cloud):
 
 
 @fuzz(150)
-@given(st.sampled_from(["client", "q-learning", "dqn"]), st.data())
+@given(st.sampled_from(DEVICES), st.data())
 def test_a_device_goes_on_acting_whatever_the_server_says(cloud, replies, monkeypatch, kind, data):
     good = replies[kind]
     spoiled = data.draw(st.sampled_from(sorted(good)))

@@ -8,6 +8,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pocketrl import evaluate
 from pocketrl.worlds.dew.rules import BASELINES
 from pocketrl.worlds.dew.simulator import scenario as limits
 from pocketrl.worlds.dew.simulator.models import MODELS
@@ -32,16 +33,17 @@ MOST_JOBS, MOST_DEVICES, MOST_BYTES = 12, 20, 1e10  # so that an example takes m
 BASELINE = st.sampled_from(BASELINES)
 
 
+def small(scenario):
+    jobs = scenario.workload
+    if isinstance(jobs, Generator):
+        sizes = (tuple(min(end, MOST_BYTES) for end in each) for each in (jobs.input, jobs.output))
+        jobs = replace(jobs.with_count(1, MOST_JOBS), input=next(sizes), output=next(sizes))
+    return replace(scenario, devices=scenario.devices[-MOST_DEVICES:], workload=jobs)
+
+
 def check(path, baseline):
     with may_refuse():
-        scenario = load(path)
-        jobs = scenario.workload
-        if isinstance(jobs, Generator):
-            sizes = (
-                tuple(min(end, MOST_BYTES) for end in each) for each in (jobs.input, jobs.output)
-            )
-            jobs = replace(jobs.with_count(1, MOST_JOBS), input=next(sizes), output=next(sizes))
-        envs = make(replace(scenario, devices=scenario.devices[-MOST_DEVICES:], workload=jobs))
+        envs = make(small(load(path)))
         assert np.isfinite(envs.reset(seed=0)[0]).all()
         assert np.isfinite(play(envs, baseline)["return"]).all()
         with np.errstate(all="raise"):  # a time that no longer fits its column
@@ -69,6 +71,16 @@ def test_a_damaged_scenario_or_job_table(data, baseline):
 def test_a_damaged_cnf_file_or_trace(data, baseline):
     write_damaged(data, CNF)
     check("s.cnf", baseline)
+
+
+@fuzz(10)
+@given(st.data(), st.sampled_from(["turnaround", "makespan"]))
+def test_a_damaged_scenario_is_refused_or_planned_no_worse_than_greedy(data, objective):
+    path = Path(write_damaged(data, TOML)).with_suffix(".toml")
+    with may_refuse():
+        options = {"scenario": small(load(path)), "objective": objective, "plan_steps": 200}
+        planned, greedy = evaluate("dew", ["planned", "greedy"], episodes=1, options=options)
+        assert planned["return"] >= greedy["return"] - 1e-4 * abs(greedy["return"])
 
 
 def ends(*values):

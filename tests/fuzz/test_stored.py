@@ -2,19 +2,23 @@
 
 import io
 import json
+import re
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pocketrl import Policy
+from pocketrl import PocketError, Policy
 from pocketrl.api import report_runs
 from pocketrl.base.archive import write_archive
 from pocketrl.cluster.batch import Batch
 from pocketrl.cluster.table import read_commands
+from pocketrl.export import export
 from pocketrl.training.runs.folder import Folder
 from pocketrl.training.runs.study import find_runs, group_runs
 from tests.fuzz.damage import (
@@ -43,6 +47,7 @@ def saved(kind):
 
 FILES = {kind: saved(kind) for kind in KINDS}
 FILE = st.sampled_from(list(FILES)).map(FILES.get)
+TRAINED = st.sampled_from(["dqn", "run"]).map(lambda run: (V1 / run / "policy.npz").read_bytes())
 
 
 def must_act(file):
@@ -50,6 +55,18 @@ def must_act(file):
         policy = Policy.load(file)
         assert len(policy.act(make_observations(policy, np.random.default_rng(0), 2))) == 2
         policy.save(io.BytesIO())
+        return policy
+
+
+def damaged_policy(whole, data):
+    arrays = dict(np.load(io.BytesIO(whole)))
+    header = json.loads(arrays.pop("header").tobytes())
+    if data.draw(st.integers(0, 3)):
+        header = data.draw(damaged_tree(header))
+    else:
+        arrays = data.draw(damaged_tree(arrays, ARRAYS))
+    write_archive(file := io.BytesIO(), header, arrays)
+    return file
 
 
 @fuzz(300)
@@ -63,14 +80,26 @@ def test_damaged_bytes_never_change_a_policy(data):
 @fuzz(400)
 @given(FILE, st.data())
 def test_a_policy_with_any_header_or_arrays(whole, data):
-    arrays = dict(np.load(io.BytesIO(whole)))
-    header = json.loads(arrays.pop("header").tobytes())
-    if data.draw(st.integers(0, 3)):
-        header = data.draw(damaged_tree(header))
-    else:
-        arrays = data.draw(damaged_tree(arrays, ARRAYS))
-    write_archive(file := io.BytesIO(), header, arrays)
-    must_act(file)
+    must_act(damaged_policy(whole, data))
+
+
+@pytest.mark.parametrize(
+    "facts", [{"settings": 3}, {"labels": 3}, {"labels": {"kind": ["too few"]}}, {"algo": []}]
+)
+def test_facts_of_training_that_others_go_by_are_checked(facts):
+    replace(Policy.load(io.BytesIO(FILES["dense"])), training=facts).save(file := io.BytesIO())
+    with pytest.raises(PocketError, match="damaged"):
+        Policy.load(file)
+
+
+@fuzz(60)
+@given(FILE | TRAINED, st.booleans(), st.data())
+def test_a_policy_that_acts_is_refused_or_exported_to_c(whole, is_int8, data):
+    if policy := must_act(damaged_policy(whole, data)):
+        seen = make_observations(policy, np.random.default_rng(0), 32) if is_int8 else None
+        with may_refuse():
+            export(policy, "a.h", int8=seen)
+            assert not re.search(r"\b(nan|inf)f?\b", Path("a.h").read_text("ascii"))
 
 
 @fuzz(100)

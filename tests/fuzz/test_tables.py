@@ -35,7 +35,8 @@ gamma = { low = 0.9, high = 0.99, log = true }
 horizon = { low = 1, high = 8 }
 """
 COUNT = st.integers(0, 10**12) | st.sampled_from([1000, 1500, 2_000_000])
-JOB = st.tuples(st.text('a é,;"|\n', max_size=4).map("j{}j".format), COUNT, COUNT, COUNT, COUNT)
+ARRIVAL = COUNT.map(lambda ms: ms % 10**10)  # a later one would be a timestamp
+JOB = st.tuples(st.text('a é,;"|\n', max_size=4).map("j{}j".format), ARRIVAL, COUNT, COUNT, COUNT)
 
 
 @fuzz(200)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pocketrl.base.errors import malformed
 from pocketrl.device.database import Location, locate
 from pocketrl.device.learner_state import LearnerState
 from pocketrl.device.store import Row, Store, unpack
@@ -117,7 +118,11 @@ class Records:
 def read(agent: Location) -> Iterator[Records]:
     """Open the records of an agent that is given by its name or its store's file."""
     path = locate(agent)
-    with closing(Store(path, write=False)) as store, store.transaction():
+    with (
+        malformed(f"{path} is damaged"),  # SQLite keeps no checksum of what a row holds
+        closing(Store(path, write=False)) as store,
+        store.transaction(),
+    ):
         yield Records(store, path)
 
 

@@ -16,7 +16,7 @@ from pocketrl.policy.history import first_frames
 from pocketrl.policy.interface import Interface
 from pocketrl.policy.layers import Layer
 from pocketrl.policy.network import Memory, Network, Weights
-from pocketrl.policy.validation import shapes_agree, validate, validate_header
+from pocketrl.policy.validation import shapes_agree, validate, validate_facts, validate_header
 
 FORMAT_VERSION = 3  # a policy is written as the oldest version that can hold it
 FILE_NAME = "policy.npz"  # in a run's folder
@@ -247,6 +247,7 @@ class Policy:
             )
             validate(policy.network, policy.weights, policy.interface.actions, policy.log_std)
             validate_header(policy.head, policy.frameskip)
+            validate_facts(policy.interface, policy.training)
         except WRONG_VALUES as error:
             what = "The data" if hasattr(source, "read") else source
             raise PocketError(

@@ -1,17 +1,39 @@
 """What a policy from a file must be, before anything relies on it."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
+from pocketrl.base.errors import PocketError
 from pocketrl.policy.encoder import Encoder
-from pocketrl.policy.interface import Actions
+from pocketrl.policy.interface import Actions, Interface
 from pocketrl.policy.layers import ACTIVATIONS
 from pocketrl.policy.network import Memory, Network, Weights
 from pocketrl.policy.recurrent import GRU
 
 MAX_INPUTS = 2**24  # numbers in one encoded observation
 MAX_LAYERS, MAX_WORK = 256, 2**27  # the second in numbers that the layers hold for one observation
+FACTS: dict[str, tuple[type, ...]] = {"algo": (str,), "steps": (int, float), "settings": (dict,)}
+
+
+def validate_facts(interface: Interface, training: Mapping[str, object]) -> None:
+    """Check the names, and those facts of training that exports, agents and fleets go by."""
+    names = interface.name, *interface.actions.names, *(f.name for f in interface.inputs.fields)
+    if not all(isinstance(name, str) for name in names):
+        raise PocketError("The names of readings and actions must be text.")
+    for name in FACTS.keys() & training:
+        if not isinstance(training[name], FACTS[name]):
+            raise PocketError(f"The {name} of its training cannot be {training[name]!r:.60}.")
+    labels = training.get("labels", {})
+    counts = {field.name: field.categories for field in interface.inputs.fields}
+    if not isinstance(labels, dict) or not all(
+        isinstance(names, list)
+        and all(isinstance(each, str) for each in names)
+        and len(names) == counts.get(field, len(names))
+        for field, names in labels.items()
+    ):
+        raise PocketError("The labels must name each category of a reading.")
 
 
 def validate_header(head: object, frameskip: object) -> None:

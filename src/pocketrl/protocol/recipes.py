@@ -16,6 +16,7 @@ from pocketrl.learning.layout import Layout
 from pocketrl.learning.learner import FullLearner
 from pocketrl.policy import PocketError, Policy
 from pocketrl.policy.policy import MAX_AGENT_BYTES
+from pocketrl.policy.validation import validate_facts
 from pocketrl.protocol import messages
 from pocketrl.protocol.messages import FEDERATED, Message, checked
 
@@ -32,7 +33,9 @@ def describe(layout: Layout, learner: FullLearner) -> Message:
 
 
 def layout_of(description: Message) -> Layout:
-    return Layout(messages.interface_of(description), description.get("labels", {}))
+    interface, labels = messages.interface_of(description), description.get("labels", {})
+    validate_facts(interface, {"labels": labels})
+    return Layout(interface, labels)
 
 
 def digest_of(value: object, more: bytes = b"") -> str:
