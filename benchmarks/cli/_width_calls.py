@@ -57,17 +57,46 @@ def runs(count):
 
 
 def policy_file(weights):
+    log_files(500)
     _policy(round(weights**0.5)).save("policy.npz")
 
 
-def _policy(width=64):
+def log_files(decisions):
+    """One log in both forms, whose actions move its first reading, and a policy to judge on it."""
+    import json
+    import random
+    from datetime import datetime, timedelta
+
+    rng, level, rows = random.Random(0), 0.0, []
+    for k in range(decisions):
+        moment, is_on = datetime(2026, 1, 13) + timedelta(minutes=k), rng.random() < 0.5
+        readings = [level, *(rng.gauss(0, 1) for _ in range(3))]
+        level = 0.8 * level + is_on - 0.5
+        rows.append(
+            {
+                "time": f"{moment:%d/%m/%Y %H:%M}",
+                **{f"x.{place}": round(value, 4) for place, value in enumerate(readings)},
+                "action": ("off", "on")[is_on],
+                "probability": 0.5,
+                "reward": round(-abs(level - 0.5), 4),
+            }
+        )
+    lines = [rows[0], *(map(str, row.values()) for row in rows)]
+    Path("log.csv").write_text("\n".join(map(",".join, lines)))
+    Path("log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    _policy().save("policy.npz")
+
+
+def _policy(width=64, memory=0):
     import numpy as np
 
     from pocketrl.policy import Actions, Field, Inputs, Interface, Network, Policy
     from pocketrl.policy.layers import Dense
+    from pocketrl.policy.recurrent import GRU
 
     interface = Interface(Inputs((Field("x", (4,)),)), Actions(names=("off", "on")))
-    network = Network(interface.inputs, (Dense(width, "tanh"), Dense(width, "tanh"), Dense(2)))
+    second = GRU(memory) if memory else Dense(width, "tanh")
+    network = Network(interface.inputs, (Dense(width, "tanh"), second, Dense(2)))
     return Policy(interface, network.layers, network.init(np.random.default_rng(0)))
 
 
@@ -90,10 +119,15 @@ def _fan(now=(0.0,), **options):
 def store(decisions):
     now = [0.0]
     with _fan(now) as agent:
-        for k in range(decisions):
-            decision = agent.decide(celsius=10 + k * 7 % 30)
-            agent.reward(decision.id, float(decision.state.warm == (decision.action == "on")))
-            now[0] += HALF_HOUR
+        _decide(agent, now, decisions)
+        agent.policy().save("policy.npz")
+
+
+def _decide(agent, now, decisions):
+    for k in range(decisions):
+        decision = agent.decide(celsius=10 + k * 7 % 30)
+        agent.reward(decision.id, float(decision.state.warm == (decision.action == "on")))
+        now[0] += HALF_HOUR
 
 
 def database(devices):
@@ -179,13 +213,43 @@ def _walk(client, steps):
         state = (0, 0) if step[-1] else step[2]
 
 
-def serving(steps):
-    import subprocess
+def _fleet(*words):
+    from subprocess import check_output
 
+    return check_output([*COMMAND, "fleet", *words], text=True).strip()
+
+
+def _new_token(mode):
+    _fleet("create", "all", "--mode", mode)
+    return _fleet("token", "all", "0")
+
+
+def status_page():
+    import httpx
+
+    password = _fleet("viewer", "me")
+    with _running("serve", "--port", "0") as line:
+        httpx.get(line.split()[-1], auth=("me", password), trust_env=False).raise_for_status()
+
+
+def joining(mode, decisions):
+    from pocketrl.device.link import Cloud
+
+    token, now = _new_token(mode), [0.0]
+    with (
+        _running("serve", "--port", "0") as line,
+        _fan(now, cloud=Cloud(line.split()[-1], token)) as agent,
+    ):
+        for _ in range(2):
+            _decide(agent, now, decisions // 2)
+            agent.train(force=True)
+        assert agent.link.status.online
+
+
+def serving(steps):
     from pocketrl.device.link import Cloud, after, at_least, when_online
 
-    subprocess.run([*COMMAND, "fleet", "create", "all", "--mode", "shared"], check=True)
-    token = subprocess.check_output([*COMMAND, "fleet", "token", "all", "0"], text=True).strip()
+    token = _new_token("shared")
     with (
         _running("serve", "--port", "0") as line,
         _client(Cloud(line.split()[-1], token, criteria=when_online)) as client,
@@ -273,8 +337,8 @@ def loading():
     Policy.load("policy.npz").save("again.npz")
 
 
-def acting(calls):
-    policy = _policy()
+def acting(calls, memory=0):
+    policy = _policy(memory=memory)
     policy.reset()
     for _ in range(calls):
         policy.act([0.0, 0.1, 0.2, 0.3])
@@ -328,6 +392,21 @@ def heating(decisions):
         train_on_battery=True,
     ) as agent:
         asyncio.run(live(agent))
+        agent.train(force=True)
+
+
+def picking(decisions):
+    import numpy as np
+
+    from pocketrl.device import Agent, Sensor
+
+    rng = np.random.default_rng(0)
+    taste, topic = (Sensor(name, low=0, high=1, size=4) for name in ("taste", "topic"))
+    with Agent("picker", sensors=[taste], items=[topic], seed=0, train_on_battery=True) as agent:
+        for _ in range(decisions):
+            liked, offer = rng.random(4), {f"m{k}": {"topic": rng.random(4)} for k in range(20)}
+            decision = agent.decide(taste=liked, items=offer)
+            agent.reward(decision, liked @ offer[decision.action]["topic"])
         agent.train(force=True)
 
 

@@ -19,7 +19,7 @@ class Case(NamedTuple):
 
 
 def agent(words):
-    return Case(f"pocketrl agent {words}", 20, 2000, "decisions", "store")
+    return Case(f"pocketrl agent {words}", 100, 2000, "decisions", "store")
 
 
 def fleet(words):
@@ -30,17 +30,32 @@ def train(words, *sizes, **more):
     return Case(f"pocketrl train {words} --steps {{n}}", *sizes, "steps", **more)
 
 
+def log(words, given="log_files", usual=10_000):
+    return Case(f"pocketrl {words}", 100, usual, "decisions", given)
+
+
+def export(file):
+    return Case(f"pocketrl export policy.npz {file}", 1000, 300_000, "weights", "policy_file")
+
+
 DEW, PPO, RUN = "eval dew-120", "train cartpole", "dew run"
 CASES = {
     "--version": Case("pocketrl --version"),
     "--help": Case("pocketrl --help"),
     "worlds": Case("pocketrl worlds"),
     PPO: train("cartpole", 1000, 100_000),
-    "train CartPole-v1": train("CartPole-v1", 1000, 20_000),
+    "train CartPole-v1": train("CartPole-v1", 1000, 20_000, after=PPO),
     "train --algo a2c": train("cartpole --algo a2c", 1000, 100_000, after=PPO),
     "train --algo dqn": train("cartpole --algo dqn", 2000, 10_000, after=PPO),
-    "train --algo sac": train("pendulum --algo sac", 2000, 20_000, after=PPO),
-    "train parking-1": Case("pocketrl train parking-1"),
+    "train --algo sac": train("pendulum --algo sac", 1000, 4000, after=PPO),
+    "train --algo es": train("cartpole --algo es", 1000, 100_000, after=PPO),
+    "train, envs=1": train("Pendulum-v1 --set envs=1", 200, 1000, after=PPO),
+    "train, memory": train("cartpole --set memory=32", 1000, 20_000, after=PPO),
+    "train parking-1": Case("pocketrl train parking-1", after=PPO),
+    "train, pixels": train(
+        "parking-1 --option obs_type=grayscale --set search=0", 1000, 5000, after=PPO
+    ),
+    "train, a log": log("train log.csv"),
     "train --seeds": Case(
         "pocketrl train cartpole --steps 1000 --seeds {n}", 1, 2, "seeds", after=PPO
     ),
@@ -48,7 +63,7 @@ CASES = {
         "pocketrl train cartpole --resume --out runs/0 --steps 2000", given="runs", after=PPO
     ),
     DEW: Case("pocketrl eval dew-120 pretrained greedy --episodes {n}", 1, 10, "episodes"),
-    "train dew-120": train("dew-120", 25_000, 500_000, after=DEW),
+    "train dew-120": train("dew-120", 25_000, 200_000, after=DEW),
     "eval, dew jobs": Case(
         "pocketrl eval jobs.toml pretrained rr bpa greedy --episodes 1 --jobs out.csv",
         10,
@@ -65,6 +80,19 @@ CASES = {
         "device_file",
         DEW,
     ),
+    "eval, planned": Case(
+        "pocketrl eval jobs.toml planned --episodes 1", 10, 200, "jobs", "job_file", DEW
+    ),
+    "eval --vary": Case(
+        "pocketrl eval pendulum pretrained --vary mass=0.5:1.5:{n} --plot a.png",
+        2,
+        5,
+        "values",
+        after=PPO,
+    ),
+    "eval, a .csv log": log("eval log.csv policy.npz"),
+    "eval, a .jsonl log": log("eval log.jsonl policy.npz"),
+    "eval, an agent's store": log("eval fan policy.npz", "store", 2000),
     "eval zombie-1": Case(
         "pocketrl eval zombie-1 pretrained random --episodes {n}", 1, 100, "episodes"
     ),
@@ -77,14 +105,15 @@ CASES = {
         5,
         100,
         "frames",
+        after="eval zombie-1",
     ),
-    "export, ONNX": Case(
-        "pocketrl export policy.npz a.onnx", 1000, 300_000, "weights", "policy_file"
-    ),
-    "export, C": Case("pocketrl export policy.npz a.h", 1000, 300_000, "weights", "policy_file"),
-    "export, Core ML": Case(
-        "pocketrl export policy.npz a.mlmodel", 1000, 300_000, "weights", "policy_file"
-    ),
+    "export, ONNX": export("a.onnx"),
+    "export, Core ML": export("a.mlmodel"),
+    "export, C": export("a.h"),
+    "export, flat": export("a.bin"),
+    "export --int8": Case("pocketrl export pendulum a.h --int8", after=PPO),
+    "export --int8, weights": export("a.h --int8 --calibrate log.csv"),
+    "export --int8, a log": log("export policy.npz a.h --int8 --calibrate log.csv"),
     "sweep": Case("pocketrl sweep sweep.toml --cores 1", 1, 2, "runs", "sweep_file", PPO),
     "agent list": agent("list"),
     "agent status": agent("status fan"),
@@ -100,8 +129,9 @@ CASES = {
     "dew scheduler, dew worker": Case("cluster", 1, 100, "jobs", "job_file", RUN),
     "dew certs": Case("pocketrl dew certs certs"),
     "dew serve": Case("wire {n}", 10, 1500, "jobs", "cnf_file", DEW),
-    "dew tables": Case("pocketrl dew tables --sets {n}", 1, 2, "sets", after=DEW),
+    "dew tables": Case("pocketrl dew tables --sets 1", after=DEW),
     "serve": Case("serving {n}", 10, 300, "steps"),
+    "serve, the status page": Case("status_page", 1, 30, "devices", "database"),
     "fleet create": fleet("create other --mode shared"),
     "fleet token": fleet("token all new"),
     "fleet revoke": fleet("revoke all 0"),
@@ -121,15 +151,20 @@ CASES = {
     "report_runs()": Case("reporting", 2, 20, "runs", "runs"),
     "export()": Case("exporting", 1000, 300_000, "weights", "policy_file"),
     "sweep.run()": Case("sweeping", given="sweep_file", after=PPO),
-    "simulate()": Case("simulating {n}", 1, 30, "days"),
+    "simulate()": Case("simulating {n}", 1, 10, "days"),
     "Policy.load, save": Case("loading", 1000, 300_000, "weights", "policy_file"),
     "Policy.act": Case("acting {n}", 1, 10_000, "calls"),
+    "Policy.act, memory": Case("acting {n} 64", 1, 2000, "calls"),
     "Policy.act, a batch": Case("acting_at_once {n}", 1, 100_000, "rows"),
     "Agent.decide, reward": Case("store {n}", 1, 200, "decisions"),
-    "Agent.train": Case("learning dqn", 20, 2000, "decisions", "store"),
-    "Agent.train, tables": Case("learning q-learning sarsa", 20, 2000, "decisions", "store"),
-    "Agent, other calls": Case("living", 20, 2000, "decisions", "store"),
+    "Agent.train": Case("learning model", 100, 2000, "decisions", "store"),
+    "Agent.train, dqn": Case("learning dqn", 100, 2000, "decisions", "store"),
+    "Agent.train, tables": Case("learning q-learning sarsa", 100, 2000, "decisions", "store"),
+    "Agent, other calls": Case("living", 100, 2000, "decisions", "store"),
     "Agent, a Range": Case("heating {n}", 20, 200, "decisions"),
+    "Agent, items": Case("picking {n}", 20, 200, "decisions"),
+    "Agent, a shared fleet": Case("joining shared {n}", 20, 200, "decisions"),
+    "Agent, a federated fleet": Case("joining federated {n}", 20, 200, "decisions"),
     "Learner, Replay": Case("own_learner {n}", 100, 10_000, "steps"),
     "Client, offline": Case("offline {n}", 10, 300, "steps"),
     "DewExecutor, dew": Case("executing {n}", 1, 300, "jobs", after=RUN),
