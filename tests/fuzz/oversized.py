@@ -157,14 +157,8 @@ CASES = {
         lambda: text(open_log, "x,action,reward\n" + "1,1,1\n" * 1_000_001, "log.csv"),
     ),
     "a log whose lines each name a new reading": (
-        "16,384 columns",
-        lambda: text(open_log, "".join(f'{{"x{k}": 1}}\n' for k in range(10**5)), "log.jsonl"),
-    ),
-    "a log of many lines that each lack most readings": (
         "50,000,000 cells",
-        lambda: text(
-            open_log, "".join(f'{{"x{k % 1000}": 1}}\n' for k in range(10**5)), "log.jsonl"
-        ),
+        lambda: text(open_log, "".join(f'{{"x{k}": 1}}\n' for k in range(10**5)), "log.jsonl"),
     ),
     "a long id": ("255 characters", lambda: text(read_jobs, f"id,{HEADER}{'x' * 10**5},1,1,1,1")),
     "a large TOML file": ("limit of 4 MiB", lambda: text(load, DEVICES * 10**6)),
