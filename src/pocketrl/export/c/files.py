@@ -7,7 +7,7 @@ import numpy as np
 from pocketrl.base.errors import PocketError
 from pocketrl.base.writing import written_whole
 from pocketrl.export.c.flat import flatten
-from pocketrl.export.c.header import header_text
+from pocketrl.export.c.header import header_pieces
 from pocketrl.export.c.int8 import quantize
 from pocketrl.export.c.lowering import lower
 from pocketrl.export.c.program import Program
@@ -35,7 +35,8 @@ def program_of(policy: Policy, observations: np.ndarray | None = None) -> Progra
 
 
 def write_program(program: Program, path: Path) -> None:
-    is_header = path.suffix.lower() == ".h"
-    data = header_text(program, path.stem).encode() if is_header else flatten(program).data
     with written_whole(path) as file:
-        file.write(data)
+        if path.suffix.lower() == ".h":
+            file.writelines(piece.encode() for piece in header_pieces(program, path.stem))
+        else:
+            file.write(flatten(program).data)

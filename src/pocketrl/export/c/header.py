@@ -3,7 +3,7 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from pocketrl.policy.network import Memory
 CODE_BYTES, STACK_BYTES = 4096, 400
 MOST_ROWS = 64  # of a set, unless the program defines another number
 MAX_BYTES = 64 * 2**20  # of a policy in a header, whose text takes three times that
+WORDS_AT_ONCE = 2**14
 TEST_STEPS, TEST_ROWS = 3, 2
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-4, 5e-3  # as a share of the greatest output
 FLEET_UNITS = 64  # a client has room for two hidden layers this wide, or for its own policy
@@ -62,8 +63,8 @@ class _SelfTest(NamedTuple):
     tolerance: str
 
 
-def header_text(program: Program, name: str) -> str:
-    """Return the header whose file is called `name`, which gives its prefix."""
+def header_pieces(program: Program, name: str) -> Iterator[str]:
+    """Return the header whose file is called `name`, which gives its prefix, a piece at a time."""
     policy, flat, prefix = program.policy, flatten(program), prefix_of(name)
     if len(flat.data) > MAX_BYTES:
         raise PocketError(
@@ -77,7 +78,7 @@ def header_text(program: Program, name: str) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    return template.render(
+    return template.generate(
         p=prefix,
         P=prefix.upper(),
         title=_identifier(policy.interface.name).lower() or "an outside environment",
@@ -122,7 +123,7 @@ def _client(program: Program, flat: Flat) -> dict[str, object]:
         "source": _source("client.h"),
         "policy_room": max(len(flat.data), 4 * weights + tables),
         "work": 1 + max(flat.work, 2 * max(inputs, outputs, FLEET_UNITS)),
-        "description": _words(description),
+        "description": "".join(_words(description)),
         "description_bytes": len(description),
     }
 
@@ -222,10 +223,13 @@ def _float(number: float) -> str:
     return f"{float(number):.8e}f"
 
 
-def _words(data: bytes) -> str:
-    digits = np.frombuffer(data, "<u4").astype(">u4").tobytes().hex(" ", 4)
-    text = "0x" + digits.replace(" ", ",0x")
-    return "\n        ".join(text[k : k + 88] for k in range(0, len(text), 88))
+def _words(data: bytes) -> Iterator[str]:
+    """Yield indented lines of eight words, many at a time."""
+    words = np.frombuffer(data, "<u4")
+    for first in range(0, len(words), WORDS_AT_ONCE):
+        digits = words[first : first + WORDS_AT_ONCE].astype(">u4").tobytes().hex(" ", 4)
+        text = f"0x{digits.replace(' ', ',0x')},"
+        yield "".join(f"        {text[k : k + 88]}\n" for k in range(0, len(text), 88))
 
 
 def _listing(items: Iterable[str]) -> str:
