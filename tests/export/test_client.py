@@ -483,3 +483,14 @@ def test_the_first_stored_buffer_still_opens_and_uploads(library, server):
     device.start()
     device.sync()
     assert device.stored()["reward"].tolist() == [0.5, -2] and device.stored()["ended"][-1]
+
+
+def test_the_first_stored_messages_are_still_understood(library, server):
+    flat = ROOT / "tests/stored/flat"
+    device = Device(library, server, linear([0, 1, 0]), records=4, policy_room=400)
+    device.send((flat / "upload.bin").read_bytes())
+    assert device.stored()["reward"].tolist() == [0.5, -2]
+    device.buffer[:] = np.fromfile(flat / "awaiting.buffer", "u1")
+    device.start()
+    assert device.take((flat / "reply.bin").read_bytes()) == OK
+    assert (device.call("count"), device.best()) == (0, 2)

@@ -23,3 +23,14 @@ def test_a_run_resumes(tmp_path):
     with pytest.warns(UserWarning, match="All that was learned is restored"):
         run = pocketrl.train("tests.stored.meter:Meter", out=folder, resume=True, steps=4352)
     assert run.steps == 4352 and run.scores[0]["return"] > 0.8
+
+
+def test_a_run_of_sac_resumes_with_its_replay(tmp_path):
+    folder = shutil.copytree(STORED.parents[1] / "v3" / "sac", tmp_path / "sac")
+    assert pocketrl.Policy.load(folder).act([1, 0, 0.5]) == pytest.approx([-0.24615], abs=1e-4)
+    with np.load(folder / "checkpoint.npz") as arrays:
+        before = dict(arrays)
+    assert pocketrl.train("pendulum", out=folder, resume=True, steps=320).steps == 320
+    with np.load(folder / "checkpoint.npz") as after:
+        assert after["critic0.count"] > before["critic0.count"] > 0
+        assert np.isin(before["replay.rewards"], [0, *after["replay.rewards"].ravel()]).all()
