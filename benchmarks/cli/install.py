@@ -1,6 +1,6 @@
 """Install the last commit as users do, in new environments, and run a job in each.
 
-python -m benchmarks cli.install [CHECK...] [--newest PYTHON]
+python -m benchmarks cli.install [CHECK...] [--newest PYTHON] [--write]
 
 Every path has spaces and accents. This needs git, uv and a package index. As root, the read-only
 check runs as `nobody`, who must be able to read the newest Python.
@@ -13,9 +13,12 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
 
 from benchmarks import harness
+from benchmarks.cli._pages import write_rows
 
 SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 EXTRAS = ("cloud", "cluster", "export", "play", "tensorboard")
@@ -28,6 +31,17 @@ for _ in range(20):
     example["tick"](example["opened"])
 assert example["agent"].train(force=True).backlog == 0
 """
+DECISIONS = """
+from pocketrl.device import Agent, Range, Sensor
+size = [Sensor("size", low=0, high=1)]
+for kind in ({"actions": Range("heat", 0, 1)}, {"items": [Sensor("topic", low=0, high=1)]}):
+    with Agent(*kind, sensors=size, **kind, store=":memory:") as agent:
+        offer = {"items": {"a": {"topic": 0}, "b": {"topic": 1}}} if "items" in kind else {}
+        for k in range(40):
+            agent.reward(agent.decide(size=k / 40, **offer), k % 2)
+        assert agent.train(force=True).learned
+"""
+HEADER = "Installed", "Check", "Python", "Result"
 # The example's own thermometer and switch are a Raspberry Pi's.
 FAN_EXAMPLE = """
 import runpy, sys
@@ -50,7 +64,7 @@ def run(*words, **options):
 class Install:
     """A new environment, and a home folder in which to use it."""
 
-    def __init__(self, folder, python, *requirements, pip=False):
+    def __init__(self, folder, python, *requirements, pip=False, caches=None):
         self.venv, self.home = folder / "vénv", folder / "home of Zoë"
         self.python, self.pocketrl = (self.venv / SCRIPTS / name for name in ("python", "pocketrl"))
         run(python, "-m", "venv", self.venv, *([] if pip else ["--without-pip"]))
@@ -63,6 +77,8 @@ class Install:
         env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         homes = dict.fromkeys(("HOME", "USERPROFILE"), str(self.home))
         self.options = {"cwd": self.home, "env": {**env, **homes, "PYTHONUTF8": "1"}}
+        if caches:
+            self.options["env"] |= {"NUMBA_CACHE_DIR": caches, "PYTHONPYCACHEPREFIX": caches}
 
     def __call__(self, line, *more):
         return run(self.pocketrl, *line.split(), *more, **self.options)
@@ -96,11 +112,23 @@ class Install:
             self.options["user"] = "nobody"
 
 
-def main_job(install):
-    install("train dew-25 --steps 20000 --set report_episodes=2 --out", "première run")
-    assert "greedy" in install("eval dew-25 --episodes 2 greedy", "première run")
-    install("train CartPole-v1 --steps 2000 --set report_episodes=2")
-    assert "random" in install("eval CartPole-v1 runs/CartPole-v1 random --episodes 2")
+def use_shipped_files(install):
+    """These need a pretrained policy, the tuned settings and the C runtime's source."""
+    assert "int8" in install("export pendulum balance.h --int8")
+
+
+def use_engines(install):
+    """One run in compiled code, and one in JAX."""
+    short = "--steps 2000 --set report_episodes=2"
+    install(f"train CartPole-v1 {short} --out", "première run")
+    assert "random" in install("eval CartPole-v1 --episodes 2 random", "première run")
+    install(f"train CartPole-v1 {short} --set memory=8")
+
+
+def use_dew_and_sac(install):
+    install("train dew-25 --steps 20000 --set report_episodes=2 --out dew")
+    assert "planned" in install("eval dew-25 dew greedy planned --episodes 2")
+    install("train Pendulum-v1 --steps 1200 --set envs=1")
 
 
 def small_policy(install):
@@ -116,7 +144,12 @@ def use_cloud(install):
     with install.background("serve --port 0") as url:
         token = install("fleet token walkers robot").strip()
         walk = run(install.python, "carl_maze.py", url, token, **install.options)
+        password = install("fleet viewer me").strip()
+        request = Request(url, headers={"Authorization": f"Bearer {password}"})
+        assert b"walkers" in build_opener(ProxyHandler({})).open(request).read()
     assert "Episode 10" in walk
+    install("fleet hold walkers")
+    install("fleet release walkers 1")
 
 
 def use_cluster(install):
@@ -154,10 +187,15 @@ def use_device(install):
     assert re.search(r"decisions +20", install("agent status notification-manager"))
     install("agent export notification-manager decisions.csv")
     install("agent sensors")
+    install.code(DECISIONS)
+    rows = (f"{k % 7},{k % 2},{k % 3}" for k in range(40))
+    (install.home / "log.csv").write_text("\n".join(["x,action,reward", *rows]), "utf-8")
+    install("train log.csv --out learned")
+    assert "as logged" in install("eval log.csv learned")
 
 
 class Checks:
-    """Each `check_` method yields a label and a function that must not fail."""
+    """Each `check_` method yields a label, and a Python with a function that must not fail."""
 
     def __init__(self, scratch, newest):
         self.scratch, self.newest, self.clone = scratch, newest, scratch / "le clône"
@@ -168,10 +206,16 @@ class Checks:
         self.git = f"git+{self.clone.as_uri()}"
 
     @contextmanager
-    def installed(self, python, *requirements, **options):
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            Path(folder).chmod(0o755)
-            yield Install(Path(folder), python, *requirements, **options)
+    def installed(self, python, *requirements, name="first", **options):
+        """Each environment takes the last one's path, so it finds what that one has compiled."""
+        (folder := self.scratch / name).mkdir(0o755)
+        options.setdefault("caches", str(self.scratch / "caches"))
+        try:
+            yield Install(folder, python, *requirements, **options)
+        finally:
+            for inner, _, _ in os.walk(folder):
+                Path(inner).chmod(0o755)
+            shutil.rmtree(folder)
 
     def job(self, jobs, python, *requirements, **options):
         def check():
@@ -179,36 +223,38 @@ class Checks:
                 for each in jobs:
                     each(install)
 
-        return check
+        return python, check
 
     def check_main(self):
-        yield "git URL, this Python", self.job([main_job], sys.executable, self.git)
-        yield "git URL, newest Python", self.job([main_job], self.newest, self.git)
+        yield "A git URL", self.job([use_shipped_files], self.newest, self.git)
 
     def check_pip(self):
-        yield "wheel, this Python", self.job([main_job], sys.executable, self.wheel, pip=True)
+        yield "A wheel, by pip", self.job([use_shipped_files], sys.executable, self.wheel, pip=True)
 
     def check_read_only(self):
         def cached(install):
             assert not list(install.venv.rglob("*.nbi")), "the install folder was written to"
-            assert list(install.home.rglob("*.nbi")), "no world was cached"
+            assert list(install.home.rglob("*.nbi")), "no kernel was cached"
             assert list(install.home.rglob("jit_*")), "no update was cached"
 
-        jobs = [Install.make_read_only, main_job, cached]
-        yield "wheel, newest Python", self.job(jobs, self.newest, self.wheel)
+        jobs = [Install.make_read_only, use_engines, cached]
+        yield "A read-only wheel", self.job(jobs, self.newest, self.wheel, caches=None)
 
     def check_device(self):
         wheel, sdist = (next(self.scratch.glob(f"pocketrl_device-*{e}")) for e in (".whl", ".gz"))
         url = f"{self.git}#subdirectory=packaging/device"
-        yield "wheel", self.job([use_device], self.newest, wheel)
-        yield "sdist", self.job([use_device], sys.executable, sdist)
-        yield "git URL", self.job([use_device], sys.executable, url)
+        yield "A wheel of `pocketrl-device`", self.job([use_device], self.newest, wheel)
+        yield "An sdist of `pocketrl-device`", self.job([use_device], sys.executable, sdist)
+        yield "A git URL of `pocketrl-device`", self.job([use_device], sys.executable, url)
         lowest = "--resolution=lowest-direct", f"{self.clone / 'packaging/device'}[cluster]"
-        yield "lower bounds, as a worker", self.job([self.work], sys.executable, *lowest)
+        yield (
+            "The lower bounds of `pocketrl-device`",
+            self.job([self.work], sys.executable, *lowest),
+        )
 
     def work(self, device):
         use_device(device)
-        with self.installed(sys.executable, f"{self.wheel}[cluster]") as laptop:
+        with self.installed(sys.executable, f"{self.wheel}[cluster]", name="second") as laptop:
             laptop("dew certs", certs := laptop.home / "certs")
             for each in (laptop, device):
                 each.options["env"]["POCKETRL_TLS"] = str(certs)
@@ -221,22 +267,21 @@ class Checks:
 
     def check_extras(self):
         for extra in EXTRAS:
-            yield (
-                extra,
-                self.job([globals()[f"use_{extra}"]], self.newest, f"{self.wheel}[{extra}]"),
-            )
+            use = globals()[f"use_{extra}"]
+            yield f"`{extra}` alone", self.job([use], self.newest, f"{self.wheel}[{extra}]")
 
     def check_lowest(self):
-        jobs = [main_job, *(globals()[f"use_{extra}"] for extra in EXTRAS)]
-        everything = f"{self.clone}[{','.join(EXTRAS)}]"
-        yield "bounds", self.job(jobs, sys.executable, "--resolution=lowest-direct", everything)
+        jobs = [use_shipped_files, use_engines, use_dew_and_sac]
+        jobs += [globals()[f"use_{extra}"] for extra in EXTRAS]
+        lowest = "--resolution=lowest-direct", f"{self.clone}[{','.join(EXTRAS)}]"
+        yield "Every lower bound", self.job(jobs, sys.executable, *lowest)
 
     def check_platforms(self):
         resolve = ["uv", "pip", "compile", "--only-binary=:all:", "--no-binary=coremltools"]
         resolve += [self.clone / "pyproject.toml", *(f"--extra={extra}" for extra in EXTRAS)]
-        for platform in PLATFORMS:
-            yield platform, lambda platform=platform: run(*resolve, "--python-platform", platform)
-        yield "dev, newest Python", lambda: run(*resolve, "--extra=dev", "--python", self.newest)
+        targets = [(f"`{each}`", sys.executable, "--python-platform", each) for each in PLATFORMS]
+        for label, python, *more in [*targets, ("`dev`", self.newest, "--extra=dev")]:
+            yield label, (python, partial(run, *resolve, "--python", python, *more))
 
 
 def main():
@@ -244,22 +289,29 @@ def main():
     parser = harness.parser(__doc__)
     parser.add_argument("checks", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--newest", default=sys.executable, help="The newest Python to try.")
+    parser.add_argument("--write", action="store_true", help="update the page of results")
     arguments = parser.parse_args()
-    print(f"This is Python {sys.version.split()[0]}; the newest is", run(arguments.newest, "-V"))
-    table, failed = harness.Table("Check".ljust(9), "Install".ljust(25), "Result"), False
+    table, rows = harness.Table(*HEADER), []
     with tempfile.TemporaryDirectory(prefix="pocketrl café ") as scratch:
         Path(scratch).chmod(0o755)
         checks = Checks(Path(scratch), arguments.newest)
-        for name in arguments.checks:
-            for label, check in getattr(checks, f"check_{name}")():
-                try:
-                    check()
-                    table.row(name, label, "ok")
-                except AssertionError as error:
-                    table.row(name, label, "FAILED")
-                    print(error, file=sys.stderr)
-                    failed = True
-    sys.exit(failed)
+        planned = [(name, *each) for name in names for each in getattr(checks, f"check_{name}")()]
+        for name, label, (python, check) in planned:
+            if name in arguments.checks:
+                rows.append([label, f"`{name}`", run(python, "-V").split()[1], outcome(check)])
+                table.row(*rows[-1])
+    if arguments.write:
+        write_rows("install", HEADER, rows, [label for _, label, _ in planned])
+    sys.exit(any(row[-1] != "Passed" for row in rows))
+
+
+def outcome(check):
+    try:
+        check()
+    except (AssertionError, OSError) as error:
+        print(error, file=sys.stderr)
+        return "Failed"
+    return "Passed"
 
 
 if __name__ == "__main__":
