@@ -9,11 +9,11 @@ from pocketrl.learning.losses import Batch, Coefficients
 from pocketrl.policy import Actions, Field, Inputs, Network
 from pocketrl.policy.acting import Behaviour, Decisions
 from pocketrl.policy.flat import FlatLayout
-from pocketrl.policy.layers import Dense, Dueling, Flatten, Pool, Priced, Standardize
+from pocketrl.policy.layers import Dense, Dueling, Flatten, Foreground, Patches, Pixels, Pool, Priced, Standardize
 from pocketrl.training.algorithms import a2c, distill, dqn, ppo
 from pocketrl.training.engines.compiled import CompiledEngine
 from pocketrl.training.engines.jax import JaxEngine
-from pocketrl.training.engines.scaling import Scaling
+from pocketrl.training.engines.scaling import open_scaling
 
 MIXED = Inputs((Field("a", (18,)), Field("b", low=0, high=5), Field("c", categories=3, start=1)))
 PLAIN, SET = Inputs((Field("a", (5,)),)), Inputs((Field("a", (7,)),), "set")
@@ -25,7 +25,19 @@ DOUBLE = dqn.start(dqn.DQNSettings(), THREE)
 
 STACKED = Network(MIXED, (Standardize(2.0), Flatten(2), *TRUNK, Dense(3)), stack=2)
 PER_DEVICE = Network(SET, (Standardize(), *TRUNK, Dense(1), Flatten(2)))
+
+
+def on_frames(shape, pixels, side, *last, stack=1):
+    stem = Foreground(len(shape)), pixels, Patches(16, side, side), Patches(32, 2, 2), Flatten(3)
+    return Network(Inputs((Field("frame", shape),), "image"), (*stem, *last), stack)
+
+
+# A line of several chunks, and pixels left over beside and below the last cell.
+GREY = on_frames((27, 77), Pixels(3, 2, 27, 77, 1), 6, Dense(21, "relu"), Dense(3), stack=2)
+COLOUR = on_frames((15, 30, 3), Pixels(3, 1, 15, 30, 3), 7, Dense(32, "tanh"), Dense(4), Dueling())
+PLANES = on_frames((3, 8, 9), Pixels(4, 6, 8, 9, 1), 2, *TRUNK, Dense(3), stack=2)
 POLICIES = {
+    "frames": (GREY, THREE),
     "stacked": (STACKED, THREE),
     "linear": (Network(PLAIN, (Dense(3),)), THREE),
     "multi": (Network(PLAIN, (*TRUNK, Dense(5))), MULTI),
@@ -34,6 +46,7 @@ POLICIES = {
     "priced": (Network(SET, (Priced(3, 5, reach=0.5),)), ROW),
 }
 VALUES = {
+    "dueling frames": (COLOUR, THREE),
     "dueling": (Network(PLAIN, (*TRUNK, Dense(4), Dueling())), THREE),
     "dueling set": (Network(SET, (*TRUNK, Dense(2), Dueling(True))), ROW),
 }
@@ -41,6 +54,7 @@ CASES = {
     **{f"ppo, {name}": (*case, ppo.POLICY_LOSS) for name, case in POLICIES.items()},
     **{f"dqn, {name}": (*case, DOUBLE) for name, case in VALUES.items()},
     "dqn, single": (STACKED, THREE, DOUBLE._replace(double=False)),
+    "its own critic": (PLANES, BOX, ppo.POLICY_LOSS, a2c.VALUE_LOSS),
     "a2c": (STACKED, THREE, a2c.POLICY_LOSS),
     "imitation": (STACKED, THREE, distill.LOSS),
     "critic": (Network(PLAIN, (*TRUNK, Dense(1))), THREE, a2c.VALUE_LOSS),
@@ -55,8 +69,14 @@ def made_up(network, actions, rows):
     observations = rng.standard_normal((rows, *shape), np.float32)
     if network.inputs is MIXED:
         observations[..., -1] = rng.integers(1, 4, observations.shape[:-1])
-    scaling, distribution = Scaling(network), actions.distribution
-    scaling.update(observations * 1.5 + 0.2)
+    scaling, distribution = open_scaling(network), actions.distribution
+    if network.inputs.kind == "image":  # a background, with anything from no specks on it to many
+        specks = rng.random(observations.shape).T < np.linspace(0, 0.4, rows) ** 3
+        background = rng.integers(256, size=network.inputs.shape)
+        observations = np.where(specks.T, observations * 100, background).astype(int).astype("u1")
+        scaling.update(observations)
+    else:
+        scaling.update(observations * 1.5 + 0.2)
     layout = FlatLayout(network, distribution.log_stds)
     flat = 0.2 * rng.standard_normal(layout.size, np.float32)
     masks = rng.random(
@@ -81,11 +101,11 @@ def acted(engine, layout, flat, decisions, behaviour):
 
 
 def fitted(engine, case, rows, order):
-    network, actions, loss = case
+    network, actions, *losses = case
     layout, scaling, flat, decisions = made_up(network, actions, rows)
     engine, rng = engine(actions, scaling), np.random.default_rng(1)
     sampler = CompiledEngine(actions, scaling, 1.0, team(1))
-    if loss is not a2c.VALUE_LOSS:
+    if losses != [a2c.VALUE_LOSS]:
         acted(sampler, layout, flat, decisions, Behaviour(sample=True))
     noise, *columns = rng.standard_normal((4, rows), np.float32)
     batch = Batch(
@@ -102,7 +122,8 @@ def fitted(engine, case, rows, order):
     )
     trained = engine.network(layout, flat)
     trained.freeze(flat[::-1].copy())
-    figures = engine.optimizer([(trained, loss)])(batch, order, [1e-3], Coefficients(0.1, 0.5, 0.2))
+    optimize = engine.optimizer([(trained, loss) for loss in losses])
+    figures = optimize(batch, order, [1e-3], Coefficients(0.1, 0.5, 0.2))
     engine.close()
     return trained.state(), figures, batch.errors
 
@@ -126,7 +147,7 @@ def test_two_steps_equal_those_on_jaxs_own_gradient(name):
     np.testing.assert_allclose(ours[2], theirs[2], rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["ppo, stacked", "dqn, dueling", "ppo, per-device"])
+@pytest.mark.parametrize("name", ["ppo, stacked", "dqn, dueling", "ppo, per-device", "ppo, frames"])
 def test_no_bit_depends_on_the_threads(name):
     order = np.random.default_rng(2).permutation(4200).reshape(2, -1)
     one, *more = (fitted(compiled(threads), CASES[name], 4200, order) for threads in (1, 2, 5))
@@ -175,3 +196,20 @@ def test_each_member_of_a_population_acts_with_its_own_weights(name):
         outputs = outputs_of(layout, scaling, member, decisions)[k]
         best = actions.distribution.mode(np, outputs, decisions.masks[k] != 0)
         np.testing.assert_allclose(decisions.actions[k], best, atol=1e-3)
+
+
+def test_an_actor_that_is_its_own_critic_notes_its_values():
+    layout, scaling, flat, decisions = made_up(PLANES, BOX, 150)
+    acted(compiled(2)(BOX, scaling), layout, flat, decisions, Behaviour(sample=True))
+    values = outputs_of(layout, scaling, flat, decisions)[:, -1]
+    np.testing.assert_allclose(decisions.values, values, atol=1e-4)
+
+
+def test_the_background_is_what_most_different_frames_show():
+    background = np.random.default_rng(0).integers(200, size=GREY.inputs.shape, dtype=np.uint8)
+    frames = np.tile(background, (16, 1, 1))
+    frames[range(16), range(16), 5] += 51
+    scaling = open_scaling(GREY)
+    scaling.update(frames[[0] * 1000])  # every copy begins alike, with the sprite in one place
+    scaling.update(frames)
+    np.testing.assert_equal(scaling.weights["mean"], background)

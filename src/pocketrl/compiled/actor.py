@@ -7,17 +7,18 @@ import numpy as np
 
 from pocketrl.base.arrays import Record, aligned_zeros
 from pocketrl.base.kernel import kernel
-from pocketrl.compiled.forward import forward
 from pocketrl.compiled.memory import address_of, copy_bytes
-from pocketrl.compiled.program import TILE, Program, compile_network, whole_lanes
+from pocketrl.compiled.passes import Passes
+from pocketrl.compiled.program import TILE, Program, compile_network, scaling_table, whole_lanes
 from pocketrl.compiled.random import uniform_at
 from pocketrl.compiled.routine import Routine, call
+from pocketrl.compiled.team import team
 from pocketrl.policy import Actions, Policy
 from pocketrl.policy.acting import Behaviour, Decisions
 from pocketrl.policy.distributions import HALF_LOG_TAU
 from pocketrl.policy.flat import FlatLayout
-from pocketrl.policy.layers import Standardize
 
+FEWEST_FRAMES = 8  # that a thread takes
 BEHAVIOUR = np.dtype([("sample", "i8"), ("epsilon", "f8"), ("key", "i8")])
 
 
@@ -30,7 +31,7 @@ class Sizes(NamedTuple):
 class CompiledActor:
     """Acts with `weights`, or with one row of them for each decision. It reads them in place.
 
-    `routine` takes the first and the last row, anything, and the thread.
+    `routine` takes the first and the last row, the row from which those count, and the thread.
     """
 
     def __init__(
@@ -50,9 +51,10 @@ class CompiledActor:
         frames, flat = decisions.observations.reshape(-1), weights.reshape(-1)
         self.rows_at_once = 1 if items or member else TILE
         self._behaviour = np.zeros(1, BEHAVIOUR)
+        self._team = team(threads if layout.network.inputs.kind == "image" else 1)
         self.routine = Routine(
             _act,
-            Routine(forward, program, frames, flat),
+            Passes(layout, program, frames, flat).forward,
             program,
             sizes,
             decisions._replace(observations=frames),
@@ -66,8 +68,7 @@ class CompiledActor:
     def of(cls, policy: Policy, decisions: Decisions, threads: int) -> "CompiledActor":
         """Return the actor that takes a policy's best actions."""
         layout = FlatLayout(policy.network)
-        first = policy.weights[0] if isinstance(policy.layers[0], Standardize) else None
-        scaling = np.array((first["mean"], first["scale"]) if first else ((), ()), np.float32)
+        scaling = scaling_table(policy.network, policy.weights)
         weights = np.asarray(layout.pack(np, policy.weights))
         return cls(layout, scaling, weights, policy.interface.actions, decisions, threads)
 
@@ -75,7 +76,10 @@ class CompiledActor:
         self._behaviour[0] = (*behaviour, key)
 
     def act(self, first: int, last: int) -> None:
-        self.routine(first, last)
+        """Only frames are worth waking other threads for."""
+        threads = self._team.threads
+        block = min(max(-(-(last - first) // threads), FEWEST_FRAMES), TILE)
+        self._team.share(self.routine, last - first, block if threads > 1 else last - first, first)
 
 
 def choice_edges(actions: Actions, outputs: int) -> np.ndarray:
@@ -88,7 +92,7 @@ def choice_edges(actions: Actions, outputs: int) -> np.ndarray:
 def _act(
     first: int,
     last: int,
-    _: int,
+    offset: int,
     thread: int,
     network: int,
     program: Program,
@@ -105,8 +109,8 @@ def _act(
         thread * (len(scores) // len(program.rows)),
     )
     rows_at_once = 1 if sizes.items or sizes.member else TILE
-    for start in range(first, last, rows_at_once):
-        rows, member = min(rows_at_once, last - start), start * sizes.member
+    for start in range(offset + first, offset + last, rows_at_once):
+        rows, member = min(rows_at_once, offset + last - start), start * sizes.member
         samples, frame = (sizes.items, start * sizes.items) if sizes.items else (rows, start)
         for done in range(0, samples, TILE):
             count = min(TILE, samples - done)
@@ -118,6 +122,8 @@ def _act(
                 copy_bytes(target, address_of(work) + 4 * output, 4 * count)
         for k in range(rows):
             outputs = (scores, own_scores, 1) if sizes.items else (work, output + k, TILE)
+            if not sizes.items:
+                decisions.values[start + k] = work[output + (plan.outputs - 1) * TILE + k]
             if len(edges) > 1:
                 _choose(outputs, edges, decisions, start + k, behaviours[0])
             else:

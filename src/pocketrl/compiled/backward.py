@@ -8,7 +8,7 @@ from pocketrl.compiled import lanes
 from pocketrl.compiled.forward import mean_of_rows, signed_square, standardising
 from pocketrl.compiled.lanes import WIDTH, load, store
 from pocketrl.compiled.matrix import multiply, transpose
-from pocketrl.compiled.program import DENSE, DUELING, NORM, POOL, RELU, TANH, Program
+from pocketrl.compiled.program import DENSE, DUELING, NORM, POOL, RELU, SUMMED, TANH, Program
 
 NO_WEIGHTS = -1  # in place of `at`, where only the gradient by the first layer's sums is wanted
 
@@ -28,19 +28,20 @@ def backward(
         pitch, columns = op.items * plan.tile, op.items * width
         source, target = base + op.source, base + op.target
         source_grad, target_grad = source + plan.gradients, target + plan.gradients
-        if op.kind == DENSE:
+        if op.kind in (DENSE, SUMMED):
             for unit in range(op.units):
                 row = target + unit * pitch
                 total = _deactivate(work, row, plan.gradients, columns, op.activation)
                 if at != NO_WEIGHTS:
                     grads[at + op.weights + op.inputs * op.units + unit] += lanes.total(total)
-            if at != NO_WEIGHTS:
+            if at != NO_WEIGHTS and op.kind == DENSE:
                 # The rows beyond the last unit are never written, so they stay zero.
                 padded, turned = -(-op.units // WIDTH) * WIDTH, base + plan.scratch
                 for unit in range(0, padded, WIDTH):
                     for lane in range(0, columns, WIDTH):
                         corner = target_grad + unit * pitch + lane
-                        transpose(work, corner, pitch, turned + lane * padded + unit, padded)
+                        mirrored = turned + lane * padded + unit
+                        transpose((work, corner, pitch), (work, mirrored, padded))
                 own, sizes = (grads, at + op.weights, op.units), (op.inputs, padded, columns)
                 multiply((work, source, pitch, 1), (work, turned, padded), own, sizes, True)
             if not op.is_first:

@@ -10,7 +10,7 @@ from pocketrl.base.kernel import kernel
 from pocketrl.compiled import lanes
 from pocketrl.compiled.lanes import WIDTH, load, store
 from pocketrl.compiled.matrix import multiply, transpose
-from pocketrl.compiled.program import DENSE, DUELING, NORM, POOL, RELU, TANH, Program
+from pocketrl.compiled.program import DENSE, DUELING, NORM, POOL, RELU, SUMMED, TANH, Program
 
 IN_PLACE = 0  # for a frame's size, where the caller has filled the input rows itself
 NORM_EPSILON = 1e-5
@@ -35,10 +35,11 @@ def forward(
         op = program.operations[index]
         pitch, columns = op.items * plan.tile, op.items * width
         source, target = base + op.source, base + op.target
-        if op.kind == DENSE:
-            matrix = (weights, member + op.weights, 1, op.units)
-            sizes = (op.units, columns, op.inputs)
-            multiply(matrix, (work, source, pitch), (work, target, pitch), sizes, False)
+        if op.kind in (DENSE, SUMMED):
+            if op.kind == DENSE:
+                matrix = (weights, member + op.weights, 1, op.units)
+                sizes = (op.units, columns, op.inputs)
+                multiply(matrix, (work, source, pitch), (work, target, pitch), sizes, False)
             biases = member + op.weights + op.inputs * op.units
             for unit in range(op.units):
                 _activate(
@@ -92,9 +93,8 @@ def _gather(program: Program, frames: np.ndarray, frame_size: int, count: int, t
                         for k in range(length):
                             work[target + k] = frames[source + k]
             for k in range(0, plan.raw, WIDTH):
-                transpose(
-                    work, staged + k, down, turned + k * pitch + item * plan.tile + first, pitch
-                )
+                corner = turned + k * pitch + item * plan.tile + first
+                transpose((work, staged + k, down), (work, corner, pitch))
 
 
 @kernel

@@ -13,7 +13,7 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
 from pocketrl.base.kernel import kernel
-from pocketrl.compiled.lanes import INTS, VECTOR, WIDTH, broadcast, call_llvm, vector_at
+from pocketrl.compiled.lanes import INTS, VECTOR, WIDTH, broadcast, call_llvm
 
 _WORD = ir.IntType(64)
 # The sums that a tile of the product keeps in registers, as (rows, vectors of columns), widest
@@ -45,11 +45,12 @@ def _tiled(typing: Any, tiles: Any, left: Any, right: Any, out: Any, sizes: Any,
                     row = stop
             column = end
 
-    def exact(matrix: Any) -> Any:
-        return types.Tuple((matrix[0], *[types.int64] * (len(matrix) - 1)))
-
     three = types.UniTuple(types.int64, 3)
-    return types.void(tiles, exact(left), exact(right), exact(out), three, types.boolean), generate
+    return types.void(tiles, *map(_exact, (left, right, out)), three, types.boolean), generate
+
+
+def _exact(matrix: Any) -> Any:
+    return types.Tuple((matrix[0], *[types.int64] * (len(matrix) - 1)))
 
 
 class _Matrix:
@@ -124,26 +125,24 @@ def multiply(
 
 
 @intrinsic
-def transpose(typing: Any, array: Any, source: Any, down: Any, target: Any, across: Any) -> Any:
-    """Copy a square of `WIDTH` rows, `down` apart, into columns whose rows are `across` apart."""
+def transpose(typing: Any, source: Any, target: Any) -> Any:
+    """Copy a square of `WIDTH` rows of one matrix into the columns of another."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        _, source_at, down_by, target_at, across_by = arguments
-
-        def row(start: Any, step: Any, k: int) -> Any:
-            index = builder.add(start, builder.mul(step, _WORD(k)))
-            return vector_at(context, builder, array, arguments[0], index)
-
+        read, written = (
+            _Matrix(context, builder, kind, value)
+            for kind, value in zip(signature.args, arguments, strict=True)
+        )
         half = WIDTH // 2
         low, high = (
             INTS([start + lane // 2 + lane % 2 * WIDTH for lane in range(WIDTH)])
             for start in (0, half)
         )
-        rows = [builder.load(row(source_at, down_by, k), align=4) for k in range(WIDTH)]
+        rows = [builder.load(read.lanes_at(_WORD(k), _WORD(0)), align=4) for k in range(WIDTH)]
         for _ in range(WIDTH.bit_length() - 1):  # each shuffle turns an element's index by one bit
             pairs = zip(rows[:half], rows[half:], strict=True)
             rows = [builder.shuffle_vector(x, y, side) for x, y in pairs for side in (low, high)]
         for k, value in enumerate(rows):
-            builder.store(value, row(target_at, across_by, k), align=4)
+            builder.store(value, written.lanes_at(_WORD(k), _WORD(0)), align=4)
 
-    return types.void(array, *[types.int64] * 4), generate
+    return types.void(_exact(source), _exact(target)), generate

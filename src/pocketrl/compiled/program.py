@@ -14,11 +14,14 @@ import numpy as np
 from pocketrl.base.arrays import aligned_zeros
 from pocketrl.compiled.lanes import WIDTH
 from pocketrl.policy.flat import FlatLayout
-from pocketrl.policy.layers import Dense, Dueling, Flatten, Pool, Priced, Standardize
-from pocketrl.policy.network import Network
+from pocketrl.policy.layers import Dense, Dueling, Flatten, Foreground, Patches, Pixels, Pool, Priced, Standardize
+from pocketrl.policy.network import Network, Weights
 
 TILE = 64  # samples, or `WIDTH` of them where each is a set
-DENSE, DUELING, POOL, PRICE, NORM = range(5)
+# SUMMED is the dense layer after a picture's patches, whose products `patches.py` takes.
+DENSE, DUELING, POOL, PRICE, NORM, SUMMED = range(6)
+PATCH_UNITS, CELL_UNITS = 16, 32  # of the two convolutions that `patches.py` can run
+STEM = 5  # layers before that dense one
 LINEAR, RELU, TANH = range(3)
 _ACTIVATIONS = {"linear": LINEAR, "relu": RELU, "tanh": TANH}
 
@@ -37,14 +40,16 @@ class Program(NamedTuple):
     plans: np.ndarray  # one PLAN
     operations: np.ndarray
     columns: np.ndarray  # how each input is encoded; none where they need no encoding
-    scaling: np.ndarray  # the mean and the scale of `Standardize`
+    scaling: np.ndarray  # the mean and the scale of `Standardize` or `Foreground`
     rows: np.ndarray  # [thread, sample, part]: the frames that make up each sample of a tile
     workspace: np.ndarray  # of all threads, end to end
 
 
 def can_compile(network: Network) -> bool:
-    """Whether these kernels can run a network, as they can all that trainers build on features."""
+    """Whether these kernels can run a network, as they can the defaults for features and frames."""
     layers = list(network.layers)
+    if network.inputs.kind == "image":
+        return _has_stem(network) and all(type(each) in (Dense, Dueling) for each in layers[STEM:])
     if isinstance(layers[0], Standardize):
         layers.pop(0)
     if network.stack > 1 and not (layers and layers.pop(0) == Flatten(2)):
@@ -57,6 +62,15 @@ def can_compile(network: Network) -> bool:
     fits = network.inputs.kind == "vector" or (network.inputs.kind == "set" and network.stack == 1)
     is_priced_later = any(isinstance(layer, Priced) for layer in layers[1:])
     return fits and not is_priced_later and all(type(layer) in kinds for layer in layers)
+
+
+def _has_stem(network: Network) -> bool:
+    match network.layers:
+        case (Foreground(axes), Pixels(), Patches(kernel=side), _, _, Dense(units), _, *_):
+            convolutions = Patches(PATCH_UNITS, side, side), Patches(CELL_UNITS, 2, 2), Flatten(3)
+            is_whole = axes == len(network.inputs.shape)
+            return is_whole and network.layers[2:STEM] == convolutions and units >= WIDTH
+    return False
 
 
 def whole_lanes(count: int) -> int:
@@ -85,7 +99,8 @@ def compile_network(
         start, size = size, size + whole_lanes(rows) * width
         return start
 
-    raw = network.stack * network.inputs.shape[-1]
+    is_image = network.inputs.kind == "image"
+    raw = 0 if is_image else network.stack * network.inputs.shape[-1]
     width = network.stack * network.inputs.encoded_shape[-1]
     first = network.layers[0]
     plan.tile, plan.items, plan.raw, plan.log_std = tile, items, raw, layout.log_std.start
@@ -106,12 +121,15 @@ def compile_network(
         widest = max(widest, whole_lanes(units) * items * tile)
         source, width, items = target, units, items_after
 
-    def add_dense(layer: Dense, name: tuple[int, str]) -> None:
+    def add_dense(layer: Dense, name: tuple[int, str], kind: int = DENSE) -> None:
         activation, weights = _ACTIVATIONS[layer.activation], layout.slots[name][1].start
-        add(DENSE, layer.units, items_after=items, activation=activation, weights=weights)
+        add(kind, layer.units, items_after=items, activation=activation, weights=weights)
 
     for index, layer in enumerate(network.layers):
-        if isinstance(layer, Dense) and layer_norm and layer.activation == "relu":
+        if isinstance(layer, Dense) and is_image and index == STEM:
+            width = layout.slots[index, "w"][0][0]
+            add_dense(layer, (index, "w"), SUMMED)
+        elif isinstance(layer, Dense) and layer_norm and layer.activation == "relu":
             add_dense(Dense(layer.units), (index, "w"))
             add(NORM, width, items_after=items)
         elif isinstance(layer, Dense):
@@ -142,6 +160,18 @@ def compile_network(
     )
 
 
+def scaling_table(network: Network, weights: Weights | None = None) -> np.ndarray:
+    """Return a row of means and one of scales, for a first layer that is measured.
+
+    Without `weights`, they change nothing.
+    """
+    width = math.prod(network.weight_shapes()[0]["mean"]) if network.layers[0].is_measured else 0
+    table = np.array([np.zeros(width), np.ones(width)], np.float32)
+    if weights and width:
+        table[0], table[1] = weights[0]["mean"].ravel(), weights[0]["scale"]
+    return table
+
+
 def encoded_columns(network: Network) -> np.ndarray:
     """Return a COLUMN for each encoded input of one frame."""
     inputs = network.inputs
@@ -153,7 +183,7 @@ def encoded_columns(network: Network) -> np.ndarray:
 
 
 def _columns(network: Network, is_standardized: bool) -> np.ndarray:
-    if network.inputs.encoding is None and not is_standardized:
+    if network.inputs.kind == "image" or (network.inputs.encoding is None and not is_standardized):
         return np.zeros(0, COLUMN)
     frames = np.tile(encoded_columns(network), (network.stack, 1))
     frames["source"] += np.arange(network.stack)[:, None] * network.inputs.shape[-1]

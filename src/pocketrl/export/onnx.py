@@ -163,6 +163,12 @@ def _(layer: kinds.Standardize, graph: Graph, weights: dict, shape: tuple, x: st
 
 
 @_emit.register
+def _(layer: kinds.Foreground, graph: Graph, weights: dict, shape: tuple, x: str) -> str:
+    x = graph("Cast", x, to=TensorProto.FLOAT)
+    return graph("Mul", graph("Sub", x, weights["mean"]), weights["scale"])
+
+
+@_emit.register
 def _(layer: kinds.Dense, graph: Graph, weights: dict, shape: tuple, x: str) -> str:
     x = graph("Add", graph("MatMul", x, weights["w"]), weights["b"])
     return _activate(graph, layer.activation, x)
@@ -228,6 +234,12 @@ def _(layer: kinds.Conv, graph: Graph, weights: dict, shape: tuple, x: str) -> s
     w = w.transpose(5, 4, 0, 2, 1, 3).reshape(layer.units, shape[-1], layer.kernel, layer.kernel)
     x = graph("Conv", graph("Transpose", x, perm=[0, 3, 1, 2]), w, weights["b"], strides=[step] * 2)
     return graph("Transpose", _activate(graph, layer.activation, x), perm=[0, 2, 3, 1])
+
+
+@_emit.register
+def _(layer: kinds.Patches, graph: Graph, weights: dict, shape: tuple, x: str) -> str:
+    conv, own = layer.as_conv(weights)
+    return _emit(conv, graph, own, shape, x)
 
 
 @_emit.register

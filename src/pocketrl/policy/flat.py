@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pocketrl.base.arrays import Array, Namespace
-from pocketrl.policy.layers import LayerWeights, Standardize
+from pocketrl.policy.layers import LayerWeights
 from pocketrl.policy.network import Network, Weights
 
 
@@ -13,7 +13,7 @@ class FlatLayout:
     """Lays a network's weights end to end, followed by `log_stds` spreads of its actions.
 
     One vector means one optimiser kernel, one transfer and one array in a checkpoint. Those of
-    `Standardize` are left out, since they are measured and not learned.
+    `Standardize` and `Foreground` are left out, since they are measured and not learned.
     """
 
     def __init__(self, network: Network, log_stds: int = 0) -> None:
@@ -21,7 +21,7 @@ class FlatLayout:
         self.slots: dict[tuple[int, str], tuple[tuple[int, ...], slice]] = {}
         size = 0
         for index, shapes in enumerate(network.weight_shapes()):
-            if not isinstance(network.layers[index], Standardize):
+            if not network.layers[index].is_measured:
                 for name, shape in shapes.items():
                     self.slots[index, name] = shape, slice(size, size + math.prod(shape))
                     size += math.prod(shape)
@@ -36,7 +36,7 @@ class FlatLayout:
     def unpack(self, flat: Array, scaling: LayerWeights) -> Weights:
         """Return views of `flat`. Leading axes, as in a population of weights, are kept."""
         layers = self.network.layers
-        weights = [scaling if isinstance(layer, Standardize) else {} for layer in layers]
+        weights = [scaling if layer.is_measured else {} for layer in layers]
         for (index, name), (shape, where) in self.slots.items():
             if flat.ndim > 1 and len(shape) == 1:
                 shape = (1, *shape)  # a bias must broadcast over its own member's rows

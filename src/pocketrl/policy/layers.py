@@ -25,6 +25,7 @@ class Layer:
     """One step of a network. Subclasses are frozen dataclasses, stored by name in policy files."""
 
     kinds: ClassVar[dict[str, type["Layer"]]] = {}
+    is_measured: ClassVar[bool] = False  # whether its weights are statistics, which nothing learns
 
     def __init_subclass__(cls) -> None:
         Layer.kinds[cls.__name__.lower()] = cls
@@ -51,6 +52,7 @@ class Layer:
 class Standardize(Layer):
     """Centre and scale each input by statistics that were measured in training, not learned."""
 
+    is_measured: ClassVar[bool] = True
     clip: float = 10.0
 
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
@@ -59,6 +61,23 @@ class Standardize(Layer):
     def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
         scaled = (x - weights["mean"]) * weights["scale"]
         return xp.minimum(xp.maximum(scaled, -self.clip), self.clip)
+
+
+@dataclass(frozen=True)
+class Foreground(Layer):
+    """Take the background off each frame, which is the last `axes` axes, and amplify what is left.
+
+    The background, `mean`, is in whole numbers, so a pixel that shows it becomes exactly 0.
+    """
+
+    is_measured: ClassVar[bool] = True
+    axes: int
+
+    def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
+        return {"mean": shape[-self.axes :], "scale": (1,)}
+
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
+        return (x - weights["mean"]) * weights["scale"]
 
 
 @dataclass(frozen=True)
@@ -176,6 +195,21 @@ class Conv(Layer):
         ]
         patches = xp.concatenate(shifts, axis=-1) if span > 1 else shifts[0]
         return Dense(self.units, self.activation)(xp, weights, patches)
+
+
+@dataclass(frozen=True)
+class Patches(Conv):
+    """A convolution without biases. An empty patch then gives zeros, so it can be skipped."""
+
+    def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
+        return {"w": super().weight_shapes(shape)["w"]}
+
+    def as_conv(self, weights: LayerWeights) -> tuple[Conv, LayerWeights]:
+        return Conv(**vars(self)), {**weights, "b": np.zeros(self.units, np.float32)}
+
+    def __call__(self, xp: Namespace, weights: LayerWeights, x: Array) -> Array:
+        conv, own = self.as_conv(weights)
+        return conv(xp, own, x)
 
 
 @dataclass(frozen=True)

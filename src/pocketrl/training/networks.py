@@ -15,7 +15,9 @@ from pocketrl.policy.layers import (
     Dense,
     Dueling,
     Flatten,
+    Foreground,
     Layer,
+    Patches,
     Pixels,
     Pool,
     Standardize,
@@ -25,7 +27,7 @@ from pocketrl.policy.recurrent import GRU
 from pocketrl.training.settings import Settings
 
 NATURE_CNN = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1), Flatten(3), Dense(512, "relu"))
-SMALLEST_SIDE = {"patches": 4, "nature": 36}  # pixels
+SMALLEST_SIDE = {"foreground": 4, "patches": 4, "nature": 36}  # pixels
 PATCHES_ACROSS = 14
 IMAGE_CODE = 32  # numbers to which an image beside other inputs is reduced, so as not to drown them
 MAX_WEIGHTS = 100_000_000
@@ -131,9 +133,12 @@ def prefer_low(network: Network, weights: Weights, name: str) -> None:
 
 def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
     inputs, stack = interface.inputs, settings.stack
-    fitting = {"vector": ["dense"], "set": ["per-device"], "image": ["patches", "nature"]}
+    fitting = {"vector": ["dense"], "set": ["per-device"], "image": ["foreground"]}
     kinds = fitting[inputs.kind]
-    kinds = [*fitting["image"], *kinds] if inputs.has_images else kinds
+    if inputs.kind == "image":
+        kinds = [*kinds, "patches", "nature"]
+    elif inputs.has_images:
+        kinds = ["patches", "nature", *kinds]
     kind = kinds[0] if settings.network == "auto" else settings.network
     if kind not in kinds or (inputs.kind == "set" and stack > 1):
         what = f"A {kind} network" + (f" with stack={stack}" if stack > 1 else "")
@@ -145,7 +150,8 @@ def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
     if settings.memory:
         dense.insert(1, GRU(settings.memory))
     if inputs.kind == "image":
-        return [*_convolutions(kind, _pixels(inputs.shape, stack)), *dense]
+        first = [Foreground(len(inputs.shape))] if kind == "foreground" else []
+        return [*first, *_convolutions(kind, _pixels(inputs.shape, stack)), *dense]
     unscaled = any(f.low is None and not (f.categories or f.image) for f in inputs.fields)
     # What is worth remembering is often a rare category, which a crowd of common ones would drown.
     unscaled |= bool(settings.memory) and any(f.categories for f in inputs.fields)
@@ -166,7 +172,8 @@ def _convolutions(kind: str, pixels: Pixels) -> list[Layer]:
     if kind == "nature":
         return [pixels, *NATURE_CNN]
     patch = max(round(side / PATCHES_ACROSS), 2)
-    return [pixels, Conv(16, patch, patch), Conv(32, 2, 2), Flatten(3)]
+    conv = Patches if kind == "foreground" else Conv
+    return [pixels, conv(16, patch, patch), conv(32, 2, 2), Flatten(3)]
 
 
 def _pixels(shape: tuple[int, ...], stack: int) -> Pixels:

@@ -9,7 +9,7 @@ from pocketrl.base.checks import number
 from pocketrl.base.errors import PocketError, unknown
 from pocketrl.policy.layers import ACTIVATIONS
 
-NETWORKS = ("auto", "dense", "per-device", "patches", "nature")
+NETWORKS = ("auto", "dense", "per-device", "foreground", "patches", "nature")
 # Stable-Baselines3's and the RL Zoo's, where a name that looks alike would mislead.
 THEIR_NAMES = {
     "n_steps": "horizon",

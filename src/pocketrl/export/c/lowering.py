@@ -15,8 +15,10 @@ from pocketrl.policy.layers import (
     Dense,
     Dueling,
     Flatten,
+    Foreground,
     Layer,
     LayerWeights,
+    Patches,
     Pixels,
     Pool,
     Priced,
@@ -27,6 +29,7 @@ from pocketrl.policy.recurrent import GRU
 from pocketrl.policy.table import Table
 
 COPY = kernels.Copy()
+NO_CLIP = 3e38
 
 
 def lower(policy: Policy) -> Program:
@@ -75,6 +78,12 @@ class _Builder:
     def _scale(self, layer: Standardize, weights: LayerWeights, x: Span, shape: Shape) -> Span:
         kernel = kernels.Scale(weights["mean"], weights["scale"], layer.clip)
         return self.each_row(kernel, x, shape[-1], shape[-1])
+
+    @layer.register
+    def _foreground(self, layer: Foreground, weights: LayerWeights, x: Span, shape: Shape) -> Span:
+        mean = weights["mean"].ravel()
+        kernel = kernels.Scale(mean, np.full_like(mean, weights["scale"][0]), NO_CLIP)
+        return self.each_row(kernel, x, len(mean), len(mean))
 
     @layer.register
     def _dense(self, layer: Dense, weights: LayerWeights, x: Span, shape: Shape) -> Span:
@@ -136,7 +145,7 @@ class _Builder:
         if all(isinstance(op.kernel, kernels.Push) for op in self.ops) and self.input_scale == 1:
             self.input_scale = 1 / 255
         else:
-            scale = kernels.Scale(np.zeros(1, "f4"), np.full(1, 1 / 255, "f4"), 3e38)
+            scale = kernels.Scale(np.zeros(1, "f4"), np.full(1, 1 / 255, "f4"), NO_CLIP)
             x = self.each_row(scale, x, 1, 1)
         return x if layer.planes == 1 else self._interleave(layer, [x])
 
@@ -165,6 +174,10 @@ class _Builder:
                 kernel, patches.rows(len(w)), y.part(row * columns * units, units, units), columns
             )
         return y
+
+    @layer.register
+    def _patches(self, layer: Patches, weights: LayerWeights, x: Span, shape: Shape) -> Span:
+        return self.layer(*layer.as_conv(weights), x, shape)
 
     @layer.register
     def _encoder(self, layer: Encoder, weights: LayerWeights, x: Span, shape: Shape) -> Span:

@@ -1,29 +1,36 @@
-"""The running mean and spread of a network's inputs, for its `Standardize` layer."""
+"""What a network's first layer measures of its inputs: a mean and a spread, or a background."""
 
 import numpy as np
 
 from pocketrl.base.arrays import Array
 from pocketrl.base.kernel import kernel
 from pocketrl.compiled.cache import jit
-from pocketrl.compiled.program import encoded_columns
-from pocketrl.policy.layers import LayerWeights, Standardize
+from pocketrl.compiled.program import encoded_columns, scaling_table
+from pocketrl.policy.layers import Foreground, LayerWeights, Standardize
 from pocketrl.policy.network import Network, Weights
 
 SAMPLE_ROWS = 512  # of a batch, are enough to update the scaling
+BACKGROUND_FRAMES, FRAMES_AT_ONCE = 96, 16  # whose median is the background, and from one batch
+import os
+FOREGROUND_SIZE = float(os.environ.get("FG", 0.2))  # the root mean square to which a frame's foreground is amplified
+MOST_GAIN = 16.0
+
+
+def open_scaling(network: Network, fixed: Weights | None = None) -> "Scaling":
+    """Return what measures a network's inputs. With `fixed` weights, it keeps what they hold."""
+    kind = Background if isinstance(network.layers[0], Foreground) else Scaling
+    return kind(network, fixed)
 
 
 class Scaling:
     """`table` holds the mean and the scale. It changes in place, so compiled code can read it."""
 
     def __init__(self, network: Network, fixed: Weights | None = None) -> None:
-        needed = isinstance(network.layers[0], Standardize)
-        width = network.inputs.encoded_shape[-1] if needed else 0
-        self.is_measured = needed and not fixed
-        self.moments = np.zeros((3, width))  # counts, means, and sums of squared deviations
-        self.table = np.array([np.zeros(width), np.ones(width)], np.float32)
+        self.table = scaling_table(network, fixed)
+        self.is_measured = isinstance(network.layers[0], Standardize) and not fixed
+        # Counts, means, and sums of squared deviations.
+        self.moments = np.zeros((3, self.table.shape[1]))
         self.weights: LayerWeights = {"mean": self.table[0], "scale": self.table[1]}
-        if needed and fixed:
-            self.table[:] = fixed[0]["mean"], fixed[0]["scale"]
         if self.is_measured:
             inputs, self._columns = network.inputs, encoded_columns(network)
             self._raw = inputs.shape[-1]
@@ -41,6 +48,30 @@ class Scaling:
     def load(self, moments: np.ndarray) -> None:
         self.moments[:] = moments
         self.update(np.zeros(0))
+
+
+class Background(Scaling):
+    """The median of some different frames from early in a run, which `moments` holds."""
+
+    def __init__(self, network: Network, fixed: Weights | None = None) -> None:
+        self.table, self.is_measured = scaling_table(network, fixed), not fixed
+        self.moments = np.zeros((0, self.table.shape[1]), np.uint8)
+        mean = self.table[0].reshape(network.inputs.shape)
+        self.weights = {"mean": mean, "scale": self.table[1, :1]}
+
+    def update(self, observations: Array) -> None:
+        if self.is_measured and len(self.moments) < BACKGROUND_FRAMES:
+            frames = observations.reshape(-1, self.table.shape[1])
+            spread = np.linspace(0, len(frames) - 1, FRAMES_AT_ONCE).astype(int)
+            different = {frame.tobytes(): frame for frame in np.asarray(frames[spread])}
+            self.load(np.array([*self.moments, *different.values()]))
+
+    def load(self, moments: np.ndarray) -> None:
+        self.moments = frames = moments
+        if len(frames):
+            self.table[0] = np.sort(frames, axis=0, kind="stable")[len(frames) // 2]
+            size = np.sqrt(np.mean(np.square(frames - self.table[0]))) / 255
+            self.table[1] = FOREGROUND_SIZE / max(size, FOREGROUND_SIZE / MOST_GAIN)
 
 
 @kernel

@@ -25,7 +25,7 @@ from pocketrl.policy import Interface, Policy
 from pocketrl.policy.network import Weights
 from pocketrl.training.engines.compiled import CompiledEngine
 from pocketrl.training.engines.interface import Engine
-from pocketrl.training.engines.scaling import Scaling
+from pocketrl.training.engines.scaling import open_scaling
 from pocketrl.training.networks import first_network
 from pocketrl.training.settings import Settings
 
@@ -75,7 +75,7 @@ class Trainer:
             self.network, self.first_weights = first_network(
                 task.factory, task.interface, settings, self.rng, head=self.head, dueling=dueling
             )
-        self.scaling = Scaling(self.network, start.weights if start else None)
+        self.scaling = open_scaling(self.network, start.weights if start else None)
         self.recent: deque[float] = deque(maxlen=RECENT_EPISODES)
         envs = task.factory.open(
             copies or settings.envs, restart=self.restart, seed=self.new_seeds(1)[0]

@@ -32,6 +32,7 @@ class Head(NamedTuple):
     weights: np.ndarray
     frozen: int  # where in them the target network's lie
     is_double: int
+    follows: int  # whether another loss of this network has already taken the tile through it
     batch: Batch
     order: np.ndarray  # flat
     minibatch: int  # its rows
@@ -40,6 +41,7 @@ class Head(NamedTuple):
     columns: np.ndarray  # [thread, row, TILE]: for gathering into lanes
     grads: np.ndarray  # [shard, weight]
     figures: np.ndarray  # [shard, figure]
+    first_figure: int  # of this loss
 
 
 @kernel
@@ -84,7 +86,7 @@ def _mask(head: Head, outputs: int, start: int, count: int) -> None:
 @kernel
 def _note(head: Head, shard: int, share: Lanes, figures: tuple[Lanes, ...]) -> None:
     for k in range(len(figures)):
-        head.figures[shard, k] += lanes.total(share * figures[k])
+        head.figures[shard, head.first_figure + k] += lanes.total(share * figures[k])
 
 
 @kernel
@@ -94,15 +96,18 @@ def _coefficients(head: Head) -> Coefficients:
 
 @kernel
 def value_head(start: int, count: int, shard: int, thread: int, head: Head) -> None:
-    work, gradients = head.program.workspace, head.program.plans[0].gradients
-    values = _run(head, head.batch.slots, start, count, 0, thread)
+    """The value is the last output."""
+    work, plan = head.program.workspace, head.program.plans[0]
+    if not head.follows:
+        _run(head, head.batch.slots, start, count, 0, thread)
+    values = thread * plan.size + plan.output + (plan.outputs - 1) * plan.tile
     weights = _gather(head, head.batch.weights, start, count, thread, 0)
     targets = _gather(head, head.batch.targets, start, count, thread, 1)
     for lane in range(0, count, WIDTH):
         share = load(head.columns, weights + lane) * (1 / head.minibatch)
         value, target = load(work, values + lane), load(head.columns, targets + lane)
         _, grad, figures = loss(lanes, value, target, _coefficients(head))
-        store(work, values + gradients + lane, share * grad)
+        store(work, values + plan.gradients + lane, share * grad)
         _note(head, shard, share, figures)
 
 
@@ -187,7 +192,7 @@ def _gaussian(head: Head, outputs: int, actions: int) -> tuple[Lanes, Lanes]:
     """Return the log-probability and the entropy, and leave each z-score in its mean's place."""
     work, plan = head.program.workspace, head.program.plans[0]
     log_prob, entropy = lanes.full(0), 0.0
-    for k in range(plan.outputs):
+    for k in range(head.batch.actions.shape[1]):
         at, log_std = outputs + k * plan.tile, head.weights[plan.log_std + k]
         z = (load(head.columns, actions + k * TILE) - load(work, at)) * math.exp(-log_std)
         store(work, at, z)
@@ -199,7 +204,7 @@ def _gaussian(head: Head, outputs: int, actions: int) -> tuple[Lanes, Lanes]:
 @kernel
 def _gaussian_back(head: Head, outputs: int, shard: int, grads: tuple[Lanes, Lanes]) -> None:
     work, plan = head.program.workspace, head.program.plans[0]
-    for k in range(plan.outputs):
+    for k in range(head.batch.actions.shape[1]):
         at, log_std = outputs + k * plan.tile, head.weights[plan.log_std + k]
         z = load(work, at)
         store(work, at + plan.gradients, grads[0] * z * math.exp(-log_std))

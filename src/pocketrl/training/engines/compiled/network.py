@@ -7,7 +7,7 @@ import numpy as np
 from pocketrl.base.arrays import Array, aligned_zeros
 from pocketrl.base.kernel import kernel
 from pocketrl.compiled.actor import CompiledActor
-from pocketrl.compiled.forward import forward
+from pocketrl.compiled.passes import Passes
 from pocketrl.compiled.program import TILE, Program, compile_network, whole_lanes
 from pocketrl.compiled.routine import Routine, call
 from pocketrl.compiled.team import Team
@@ -54,29 +54,27 @@ class CompiledNetwork:
         weights, threads = self.vectors[ONLINE], self._team.threads
         return CompiledActor(self.layout, self.scaling, weights, self.actions, decisions, threads)
 
-    def program(self, frames: Array, parts: int = 1) -> tuple[Program, Routine, int]:
-        """Return a program for samples of `parts` frames, its forward pass, and a frame's size."""
+    def passes(self, frames: Array, parts: int = 1) -> tuple[Passes, int]:
+        """Return the passes for samples of `parts` frames, and a frame's size."""
         items = frames.shape[1] if self.layout.network.inputs.kind == "set" else 1
         program = compile_network(
             self.layout, self.scaling, self._team.threads, items=items, parts=parts
         )
-        routine = Routine(forward, program, frames.reshape(-1), self.vectors.reshape(-1))
-        return program, routine, math.prod(frames.shape[1:])
+        passes = Passes(self.layout, program, frames.reshape(-1), self.vectors.reshape(-1))
+        return passes, math.prod(frames.shape[1:])
 
     def values(self, observations: Array, rows: np.ndarray | None = None) -> np.ndarray:
         key = (np.asarray(observations).ctypes.data, *observations.shape, rows is None)
         if key not in self._valuers:
             wanted, out = np.arange(len(observations)), aligned_zeros((len(observations),))
-            self._valuers[key] = (
-                Routine(_value, *self.program(observations), wanted, out),
-                wanted,
-                out,
-            )
+            passes, frame_size = self.passes(observations)
+            routine = Routine(_value, passes.program, passes.forward, frame_size, wanted, out)
+            self._valuers[key] = routine, wanted, out
         routine, wanted, out = self._valuers[key]
         count = len(observations if rows is None else rows)
         if rows is not None:
             wanted[:count] = rows
-        self._team.share(routine, count, 4 * TILE)
+        self._team.share(routine, count, TILE if observations.dtype == np.uint8 else 4 * TILE)
         return out[:count]
 
 
