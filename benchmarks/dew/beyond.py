@@ -26,7 +26,7 @@ from matplotlib.figure import Figure
 import pocketrl
 from benchmarks import harness
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.evaluation.episodes import CHECK_SEEDS
+from pocketrl.envs.seeds import CHECK_SEEDS
 from pocketrl.report.charts import BLUE, GREY
 from pocketrl.report.plots import to_svg
 from pocketrl.training.algorithms import choose_settings

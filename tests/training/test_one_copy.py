@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import pocketrl
 from pocketrl.cli import app
-from pocketrl.evaluation.episodes import CHECK_SEEDS
+from pocketrl.envs.seeds import CHECK_SEEDS
 from tests.toys import Echo
 
 

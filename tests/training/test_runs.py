@@ -13,7 +13,7 @@ import pocketrl
 from pocketrl import PocketError, Policy
 from pocketrl.api import report_runs
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.evaluation.episodes import CHECK_SEEDS
+from pocketrl.envs.seeds import CHECK_SEEDS
 from pocketrl.policy.layers import Dense
 from pocketrl.training.algorithms import build_settings
 from pocketrl.training.engines.trainer import Trainer

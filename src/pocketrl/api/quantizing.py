@@ -16,7 +16,8 @@ from pocketrl.envs.batched import BatchedEnv, random_actions
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.watchdog import watching_for_hangs
 from pocketrl.evaluation.entrants import Act, Entrant, resolve
-from pocketrl.evaluation.episodes import CHECK_SEEDS, play
+from pocketrl.envs.seeds import CHECK_SEEDS
+from pocketrl.evaluation.episodes import play
 from pocketrl.evaluation.scores import Comparison, Score
 from pocketrl.export.c.files import program_of
 from pocketrl.export.c.program import Program, Runner

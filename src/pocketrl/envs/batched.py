@@ -113,8 +113,25 @@ class BatchedEnv:
         self.observations = first_frames(frames, self.stack) if self.stack > 1 else frames
         self.masks = self._legal(info, self.over, frames)
 
-    def step(self, chosen: np.ndarray) -> Step:
-        """Take the network's choices, one row for each copy."""
+    def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> None:
+        """Start episodes with these seeds in some copies, while the others carry on."""
+        mask, given = np.zeros(self.count, bool), np.full(self.count, None)
+        mask[rows], given[rows] = True, seeds
+        self._raw, info = self.envs.reset(seed=given.tolist(), options={"reset_mask": mask})
+        self.returns[rows], self.over[rows] = 0, False
+        if self._waiting is not None:
+            self._waiting = self._waiting[~mask[self._waiting]]
+        frames, earlier = self._frames(self._raw), self.masks
+        if self.stack > 1:
+            self.observations[rows] = frames[rows, None]
+        else:
+            self.observations = frames
+        self.masks = self._legal(info, ~mask, frames)
+        if self.masks is not None and earlier is not None:  # `info` need not tell of the others
+            self.masks[~mask] = earlier[~mask]
+
+    def step(self, chosen: np.ndarray, out: np.ndarray | None = None) -> Step:
+        """Take the network's choices, one row for each copy. New stacks go into any `out`."""
         actions = chosen if self._plain_actions else self.interface.actions.unpack(chosen)
         observations, rewards, terminated, truncated, info = self.envs.step(actions)
         self.steps += self.count
@@ -134,7 +151,8 @@ class BatchedEnv:
                 self.over[rows] = True
                 self._waiting = rows if self.mode == AutoresetMode.NEXT_STEP else None
         if self.stack > 1:
-            self.observations = push_frames(self.observations, frames)
+            parts = self.observations[:, 1:], frames[:, None]
+            self.observations = np.concatenate(parts, axis=1, out=out, casting="unsafe")
             if fresh is not None:
                 self.observations[fresh] = first_frames(frames[fresh], self.stack)
         else:
@@ -229,3 +247,12 @@ def random_actions(env: BatchedEnv, rng: np.random.Generator) -> np.ndarray:
     """Return a legal choice for each copy, all equally likely."""
     distribution = env.interface.actions.distribution
     return distribution.uniform(rng, (env.count, env.action_count), env.masks)
+
+
+def are_legal(env: BatchedEnv, chosen: np.ndarray) -> np.ndarray:
+    """Return whether each copy's mask allows all of its choices."""
+    if env.masks is None:
+        return np.ones(env.count, bool)
+    sizes = env.interface.actions.sizes or (0,)
+    columns = chosen.reshape(env.count, -1) + np.cumsum(sizes) - sizes
+    return np.take_along_axis(env.masks, columns, axis=1).all(axis=1)

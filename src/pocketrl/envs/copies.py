@@ -7,7 +7,7 @@ and cannot leave a finished copy alone, which evaluation needs.
 import os
 import signal
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -48,18 +48,21 @@ class Share(gymnasium.Env):
         self.envs = [self._with_own(i, recipe.make) for i in range(len(copies))]
         if len({id(env.unwrapped) for env in self.envs}) < len(copies):
             raise PocketError("The function must make a new environment each time it is called.")
-        self.idle: list[Outcome | None] = []
+        self.idle: list[Outcome | None] = [None] * len(copies)
+        self.shown: list[tuple[Any, Any]] = [(None, None)] * len(copies)  # observations and masks
         # sb3-contrib's convention, for environments that do not put the mask in `info`.
         self.has_masks = [env.has_wrapper_attr("action_masks") for env in self.envs]
 
-    def begin(self, seeds: Sequence[int | None]) -> list[Outcome]:
-        self.idle = [None] * len(self.envs)
-        outcomes: list[Outcome] = []
-        for i, seed in enumerate(seeds[self.mine]):
+    def begin(self, seeds: Mapping[int, int | None]) -> list[Outcome]:
+        """Reset the copies that `seeds` names."""
+        for i in range(len(self.envs)):
+            if self.mine.start + i not in seeds:
+                continue
+            seed, self.idle[i] = seeds[self.mine.start + i], None
             self.generators[i] = self.generators[i] if seed is None else self._generator(seed)
             observation, info = self._with_own(i, partial(self.envs[i].reset, seed=seed))
-            outcomes.append((observation, 0.0, False, False, self._mask(i, info), None))
-        return outcomes
+            self.shown[i] = observation, self._mask(i, info)
+        return [(observation, 0.0, False, False, mask, None) for observation, mask in self.shown]
 
     def advance(self, actions: Sequence[Any]) -> list[Outcome]:
         pairs = enumerate(actions[self.mine])
@@ -92,6 +95,7 @@ class Share(gymnasium.Env):
             else:
                 self.idle[i] = (observation, 0.0, False, False, mask, None)
         reward = reward if isinstance(reward, float) else one_reward(reward)
+        self.shown[i] = observation, mask
         return observation, reward, bool(terminated), bool(truncated), mask, final
 
     def _mask(self, i: int, info: dict[str, Any]) -> np.ndarray | None:
@@ -135,10 +139,16 @@ class Copies(VectorEnv):
         self._is_answered = True
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Start new episodes. Copy `i` gets `seed + i`, or `seed[i]` from a list."""
+        """Start new episodes. Copy `i` gets `seed + i`, or `seed[i]` from a list.
+
+        With a `reset_mask` among the options, the other copies carry on.
+        """
         seed = range(seed, seed + self.num_envs) if isinstance(seed, int) else seed
         self._running = self.num_envs
-        observations, *_, info = self._call("begin", seed or [None] * self.num_envs)
+        seeds = dict(enumerate(seed or [None] * self.num_envs))
+        if options:
+            seeds = {copy: seeds[copy] for copy in np.flatnonzero(options["reset_mask"]).tolist()}
+        observations, *_, info = self._call("begin", seeds)
         return observations, info
 
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
@@ -13,6 +14,10 @@ from pocketrl.envs.usage import Usage
 NEVER_RESETS = (
     "The vector environment does not reset its copies by itself. Make it with "
     "autoreset_mode=AutoresetMode.SAME_STEP, or pass a function that makes one Env."
+)
+CANNOT_RESET_SOME = (
+    "The search needs a vector environment whose reset takes a list of seeds and a reset_mask. "
+    "Pass a function that makes one Env instead."
 )
 
 
@@ -32,6 +37,8 @@ class GivenBatch(VectorWrapper):
         self._copies_have_masks = bool(ask and all(ask("has_wrapper_attr", "action_masks")))
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if options:
+            return self._reset_some(seed, options["reset_mask"])
         if isinstance(seed, list):
             raise PocketError(
                 "A vector environment takes one seed, so its copies cannot meet the same episodes. "
@@ -46,6 +53,15 @@ class GivenBatch(VectorWrapper):
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise PocketError("The vector environment's reset must return (observations, info).")
         return result[0], self._with_masks(result[1], ask=True)
+
+    def _reset_some(self, seeds: list[int | None], mask: np.ndarray) -> tuple[Any, dict[str, Any]]:
+        self._were_done &= ~mask
+        try:
+            with self._usage:
+                observations, info = self.env.reset(seed=seeds, options={"reset_mask": mask})
+        except (TypeError, ValueError, AssertionError, gymnasium.error.Error) as error:
+            raise PocketError(f"{CANNOT_RESET_SOME} ({error})") from error
+        return observations, self._with_masks(info, ask=True)
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         self._usage.steps += self.num_envs
@@ -71,7 +87,7 @@ class GivenBatch(VectorWrapper):
             if self._mode == AutoresetMode.SAME_STEP and "final_obs" not in info:
                 raise PocketError('With same-step resets, info must hold "final_obs".')
             final = self._with_masks(info.get("final_info", info), ask=False)
-            figures = [figures_of(_row(final, i)) if ended else {} for i, ended in enumerate(done)]
+            figures = [figures_of(_row(final, i)) for i in np.flatnonzero(done)]
             info["final_info"] = {**final, "figures": figures}
         return observations, rewards, terminated, truncated, info
 
@@ -96,9 +112,8 @@ def _row(info: dict[Any, Any], i: int) -> dict[Any, Any]:
     """Return what one copy put into a vector environment's `info`."""
     row = {}
     for key, values in info.items():
-        if str(key).startswith("_") or not np.all(
-            np.take(info.get(f"_{key}", [True]), i, mode="clip")
-        ):
+        given = np.ravel(info.get(f"_{key}", True))
+        if str(key).startswith("_") or not given[min(i, len(given) - 1)]:
             continue
         if isinstance(values, dict):
             row[key] = _row(values, i)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pocketrl.envs.batched import BatchedEnv, Ended
+from pocketrl.envs.replays import Replays
 from pocketrl.envs.rollout import CUT, ENDED, FILLER, RUNNING, WON, ActorMaker, Rollout, StartStates
 from pocketrl.policy.acting import Behaviour
 
@@ -16,35 +17,42 @@ class HostCollector:
         )
         self._observations = np.asarray(self.rollout.observations)
         self._actor = make_actor(self.rollout.decisions())
+        self._replays: Replays | None = None
 
     def take_up(self, start_states: StartStates | None) -> None:
-        assert start_states is None
+        self._replays = Replays(self._env, start_states) if start_states else None
 
     def collect(self, behaviour: Behaviour, key: int) -> bool:
-        env, rollout, stopped = self._env, self.rollout, False
+        env, rollout = self._env, self.rollout
         self._actor.prepare(behaviour, key)
+        if self._replays:
+            self._replays.prepare(key)
         rollout.outcomes[:] = RUNNING
         self._note_shown(0)
         for t in range(len(rollout.actions)):
             self._actor.act(t * env.count, (t + 1) * env.count)
-            step = env.step(np.asarray(self._distribution.from_rows(rollout.actions[t])))
+            if self._replays:
+                self._replays.steer(rollout.actions[t])
+            chosen = np.asarray(self._distribution.from_rows(rollout.actions[t]))
+            step = env.step(chosen, out=self._observations[t + 1])
             rollout.rewards[t] = step.rewards
-            self._note_shown(t + 1)
             if rollout.cells.size and env.cells:
                 rollout.cells[t] = env.cells.cells()
             if step.filler is not None:
                 rollout.rewards[t, step.filler], rollout.outcomes[t, step.filler] = 0, FILLER
             if step.ended:
                 self._note_endings(t, step.ended)
-                stopped = True
-        return stopped
+            if self._replays:
+                self._replays.follow(rollout, t)
+            self._note_shown(t + 1)
+        return bool(rollout.stopped.any())
 
     def hand_back(self) -> None:
         pass
 
     def _note_shown(self, t: int) -> None:
         env = self._env
-        self._observations[t] = env.observations
+        self._observations[t] = env.observations  # which NumPy skips where they are there already
         self.rollout.masks[t] = True if env.masks is None else env.masks
 
     def _note_endings(self, t: int, ended: Ended) -> None:

@@ -65,27 +65,37 @@ def play_steps(
     return played
 
 
+class Greedy:
+    """Takes an actor's best actions in the copies of one environment."""
+
+    def __init__(self, env: BatchedEnv, make_actor: ActorMaker) -> None:
+        self._distribution = env.interface.actions.distribution
+        width = 0 if self._distribution.log_stds else env.action_count
+        masks = np.ones((env.count, width), np.uint8)
+        self._decisions = one_decision_each(env, env.observations.copy(), masks)
+        self.actor = make_actor(self._decisions)
+
+    def __call__(self, env: BatchedEnv) -> np.ndarray:
+        decisions = self._decisions
+        decisions.observations[:] = env.observations
+        decisions.masks[:] = True if env.masks is None else env.masks
+        self.actor.act(0, env.count)
+        return np.asarray(self._distribution.from_rows(decisions.actions))
+
+
 class HostPlayer:
     """Plays in any environment, a step at a time."""
 
     def __init__(self, env: BatchedEnv, make_actor: ActorMaker) -> None:
-        self._env, self._distribution = env, env.interface.actions.distribution
-        masks = np.ones(
-            (env.count, 0 if self._distribution.log_stds else env.action_count), np.uint8
-        )
-        self._decisions = one_decision_each(env, env.observations.copy(), masks)
-        self._actor = make_actor(self._decisions)
+        self._env, self._greedy = env, Greedy(env, make_actor)
 
     def play(self, cap: float, watch: Watcher | None = None) -> Played:
-        decisions, first = self._decisions, self._env.steps
-        self._actor.prepare(Behaviour(), 0)
+        first = self._env.steps
+        self._greedy.actor.prepare(Behaviour(), 0)
 
         def act(env: BatchedEnv) -> np.ndarray:
             if watch and (env.steps - first) // env.count % WATCH_EVERY == 0:
                 watch(env.observations[~env.over])
-            decisions.observations[:] = env.observations
-            decisions.masks[:] = True if env.masks is None else env.masks
-            self._actor.act(0, env.count)
-            return np.asarray(self._distribution.from_rows(decisions.actions))
+            return self._greedy(env)
 
         return play_steps(self._env, act, cap)

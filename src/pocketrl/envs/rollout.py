@@ -12,7 +12,7 @@ from pocketrl.worlds.contract import CUT, ENDED, RUNNING, WON
 
 __all__ = ["CUT", "ENDED", "RUNNING", "WON"]
 
-FILLER = 4  # the outcome of a step that only reset its copy (next-step auto-reset): not experience
+FILLER = 4  # the outcome of a step that only reset its copy or replayed a route: not experience
 ActorMaker = Callable[[Decisions], Actor]
 
 
@@ -82,7 +82,10 @@ def by_row(array: Array) -> Array:
 
 
 class StartStates(NamedTuple):
-    """Where episodes start in place of a world's own beginning, which is number 0."""
+    """Where episodes start in place of a world's own beginning, which is number 0.
+
+    An environment without snapshots reaches start `k` by the first `k` of `actions`, from `seed`.
+    """
 
     snapshots: np.ndarray
     observations: np.ndarray
@@ -90,6 +93,8 @@ class StartStates(NamedTuple):
     pool: np.ndarray  # each episode draws its start from these numbers
     starts: np.ndarray  # for each copy, that of its episode
     left: np.ndarray  # and its steps until the cut-off
+    actions: np.ndarray = np.zeros((0, 0), np.float32)
+    seed: int = 0
 
 
 class Collector(Protocol):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from pocketrl.base.errors import unknown
-from pocketrl.envs.batched import BatchedEnv, random_actions
+from pocketrl.envs.batched import BatchedEnv, are_legal, random_actions
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.names import load_module
 from pocketrl.policy import Interface, PocketError, Policy
@@ -169,11 +169,7 @@ def _habit(env: BatchedEnv, rng: np.random.Generator, chance: float) -> Act:
     def act(env: BatchedEnv) -> np.ndarray:
         if chance == 1:
             return random_actions(env, rng)
-        stray = rng.random(env.count) < chance
-        if env.masks is not None:
-            sizes = env.interface.actions.sizes or (0,)
-            columns = habit.reshape(env.count, -1) + np.cumsum(sizes) - sizes
-            stray |= ~np.take_along_axis(env.masks, columns, axis=1).all(axis=1)
+        stray = (rng.random(env.count) < chance) | ~are_legal(env, habit)
         chosen = habit.copy()
         chosen[stray] = random_actions(env, rng)[stray]
         return chosen

@@ -10,17 +10,15 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pocketrl.base.cores import cores
 from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.envs.players import Played, play_steps
+from pocketrl.envs.players import Greedy, Played, play_steps
 from pocketrl.evaluation.entrants import Entrant
 from pocketrl.worlds.contract import Table
 
 if TYPE_CHECKING:
     from pocketrl.worlds.vector import WorldVectorEnv
-
-# Three bands of seeds, so that no reported episode was trained on or helped to choose a policy.
-REPORT_SEEDS, CHECK_SEEDS, TRAINING_SEEDS = (range(k * 2**29, (k + 1) * 2**29) for k in range(3))
 
 # Steps after which an episode with no declared limit counts as endless.
 OUTSIDE_CAP, COMPILED_CAP = 10_000, 100_000
@@ -132,6 +130,13 @@ def _outside_round(
     assert entrant.start
     reported = []  # whether each step that ended an episode told of success
     act = entrant.start(env, rng)
+    if entrant.policy and entrant.interface.inputs.kind == "image":
+        # These load Numba, which pays only where NumPy is slow.
+        from pocketrl.compiled.actor import CompiledActor
+        from pocketrl.compiled.program import can_compile
+
+        if can_compile(entrant.policy.network):
+            act = Greedy(env, partial(CompiledActor.of, entrant.policy, threads=cores()))
     played = play_steps(env, act, cap, lambda info: reported.append("is_success" in info))
     return _columns(played, winnable=any(reported))
 

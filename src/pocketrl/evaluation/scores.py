@@ -12,7 +12,8 @@ from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.global_random import GlobalRandom
 from pocketrl.evaluation import verdict
 from pocketrl.evaluation.entrants import PolicyLike, resolve
-from pocketrl.evaluation.episodes import REPORT_SEEDS, play
+from pocketrl.envs.seeds import REPORT_SEEDS
+from pocketrl.evaluation.episodes import play
 from pocketrl.evaluation.intervals import Estimate
 from pocketrl.worlds import Metric
 from pocketrl.worlds.contract import Table

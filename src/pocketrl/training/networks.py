@@ -151,7 +151,7 @@ def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
         dense.insert(1, GRU(settings.memory))
     if inputs.kind == "image":
         first = [Foreground(len(inputs.shape))] if kind == "foreground" else []
-        return [*first, *_convolutions(kind, _pixels(inputs.shape, stack)), *dense]
+        return [*first, *_convolutions(kind, pixels_of(inputs.shape, stack)), *dense]
     unscaled = any(f.low is None and not (f.categories or f.image) for f in inputs.fields)
     # What is worth remembering is often a rare category, which a crowd of common ones would drown.
     unscaled |= bool(settings.memory) and any(f.categories for f in inputs.fields)
@@ -159,7 +159,7 @@ def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
     # The last image comes first, so that the others stay where they are.
     for field, span in reversed(list(zip(inputs.fields, inputs.spans(encoded=True), strict=True))):
         if field.image and kind != "dense":
-            pixels = replace(_pixels(field.shape, stack), axes=1 + (stack > 1))
+            pixels = replace(pixels_of(field.shape, stack), axes=1 + (stack > 1))
             code = [Dense(IMAGE_CODE, "relu")] * (kind == "patches")
             layers.append(Encoder(span.start, (*_convolutions(kind, pixels), *code)))
     return [*layers, *([Flatten(2)] if stack > 1 else []), *dense]
@@ -171,12 +171,16 @@ def _convolutions(kind: str, pixels: Pixels) -> list[Layer]:
         raise PocketError(f"A {kind} network needs {least} pixels a side, not {side}.")
     if kind == "nature":
         return [pixels, *NATURE_CNN]
-    patch = max(round(side / PATCHES_ACROSS), 2)
+    patch = patch_side(pixels)
     conv = Patches if kind == "foreground" else Conv
     return [pixels, conv(16, patch, patch), conv(32, 2, 2), Flatten(3)]
 
 
-def _pixels(shape: tuple[int, ...], stack: int) -> Pixels:
+def patch_side(pixels: Pixels) -> int:
+    return max(round(min(pixels.height, pixels.width) / PATCHES_ACROSS), 2)
+
+
+def pixels_of(shape: tuple[int, ...], stack: int) -> Pixels:
     """Find the picture in a shape, with its channels first, last, both or absent."""
     top = max(range(len(shape) - 1), key=lambda axis: min(shape[axis : axis + 2]))
     planes, colours = math.prod(shape[:top]) * stack, math.prod(shape[top + 2 :])

@@ -57,8 +57,7 @@ class OnPolicyTrainer(RolloutTrainer):
         epochs, minibatches, _ = self.algorithm.update(self.settings, 0.0)
         size = max(steps // minibatches, 1)
         self._order = np.zeros((epochs * (steps // size), size), np.int64)
-        self._shuffled = np.arange(steps)
-        self._epochs = self._order.reshape(epochs, -1)
+        self._epochs = epochs
 
     def restarted(self, route: Route | None) -> None:
         if route is None:
@@ -89,8 +88,13 @@ class OnPolicyTrainer(RolloutTrainer):
         self, batch: Batch, rates: Sequence[float], coefficients: Coefficients
     ) -> dict[str, float]:
         """Learn from a rollout in shuffled minibatches, and return the mean figures."""
-        jit(_shuffle)(new_key(self.rng), self._shuffled, self._epochs)
-        return self._optimize(batch, self._order, rates, coefficients)
+        rows, size = np.arange(len(batch.weights)), self._order.shape[1]
+        if self.curriculum.replays:  # leave out as many fillers as make up whole minibatches
+            needed = max(-(-np.count_nonzero(batch.weights) // size), 1) * size
+            rows = np.argsort(-batch.weights, kind="stable")[:needed]
+        order = self._order[: self._epochs * (len(rows) // size)]
+        jit(_shuffle)(new_key(self.rng), rows, order.reshape(self._epochs, -1))
+        return self._optimize(batch, order, rates, coefficients)
 
     def _evaluate(self, rollout: Rollout, batch: Batch) -> float:
         """Fill in the batch's weights, advantages and targets. Return the share of the targets'
@@ -133,7 +137,7 @@ class OnPolicyTrainer(RolloutTrainer):
         self._lesson = self._lesson or Batch(
             frames=route.observations,
             slots=np.arange(steps)[:, None].copy(),
-            actions=route.actions[:, None].astype(np.float32),
+            actions=route.actions.reshape(steps, -1).astype(np.float32),
             masks=route.masks.astype(np.uint8),
             weights=np.ones(steps, np.float32),
         )
@@ -189,8 +193,6 @@ def _variance(values: np.ndarray, weights: np.ndarray) -> float:
 @kernel
 def _shuffle(key: int, rows: np.ndarray, epochs: np.ndarray) -> None:
     """Fill each epoch with the start of a new permutation of all rows (Fisher and Yates)."""
-    for k in range(len(rows)):
-        rows[k] = k
     for epoch in range(len(epochs)):
         for k in range(epochs.shape[1]):
             other = k + int(uniform_at(key, epoch * len(rows) + k) * (len(rows) - k))

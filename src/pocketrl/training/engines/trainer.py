@@ -19,7 +19,7 @@ from pocketrl.compiled.team import team
 from pocketrl.envs.batched import RECENT_EPISODES, BatchedEnv
 from pocketrl.envs.copies_view import compiled_batch
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.evaluation.episodes import TRAINING_SEEDS
+from pocketrl.envs.seeds import TRAINING_SEEDS
 from pocketrl.learning.adam import TrainState
 from pocketrl.policy import Interface, Policy
 from pocketrl.policy.network import Weights

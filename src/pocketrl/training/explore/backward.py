@@ -4,7 +4,7 @@ import numpy as np
 
 from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.rollout import WON, Rollout, StartStates
-from pocketrl.evaluation.episodes import TRAINING_SEEDS
+from pocketrl.envs.seeds import TRAINING_SEEDS
 from pocketrl.training.explore.search import Route
 
 WINDOWS, NARROWEST = 16, 8  # the window is this share of the route, and at least so many steps
@@ -40,6 +40,8 @@ class BackwardStarts:
             pool=np.zeros(POOL, np.int64),
             starts=np.zeros(copies, np.int64),
             left=np.zeros(copies, np.int64),
+            actions=route.actions.reshape(self.length, -1).astype(np.float32),
+            seed=int(route.seed),
         )
 
     def draw(self, count: int) -> np.ndarray:
@@ -65,7 +67,7 @@ class BackwardStarts:
 
     def review(self, rollout: Rollout) -> None:
         """Judge the episodes that began in the window, and move it back if it is time."""
-        stopped = np.flatnonzero(rollout.outcomes)
+        stopped = np.flatnonzero(rollout.stopped)
         starts, returns = rollout.starts.ravel()[stopped], rollout.returns.ravel()[stopped]
         inside = (starts >= self.front) & (starts < self.front + self.width)
         earned = returns >= self.route.to_earn[starts] - self.tolerance

@@ -6,13 +6,14 @@ import numpy as np
 
 from pocketrl.base.errors import PocketError
 from pocketrl.envs.batched import BatchedEnv
-from pocketrl.envs.copies_view import compiled_batch
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.rollout import ENDED, Rollout, StartStates
-from pocketrl.evaluation.episodes import TRAINING_SEEDS
+from pocketrl.envs.seeds import TRAINING_SEEDS
 from pocketrl.training.explore.backward import BackwardStarts
 from pocketrl.training.explore.bonus import CountBonus
 from pocketrl.training.explore.search import Route, Search
+from pocketrl.training.explore.replay_search import ReplaySearch
+from pocketrl.training.explore.snapshot_search import SnapshotSearch
 from pocketrl.training.settings import ExploringSettings, Settings
 
 ROUNDS = 10  # of the search, between looks at the clock
@@ -29,10 +30,10 @@ class Curriculum:
         self, factory: EnvFactory, env: BatchedEnv, settings: Settings, rng: np.random.Generator
     ) -> None:
         settings = settings if isinstance(settings, ExploringSettings) else ExploringSettings()
-        if settings.search and not (factory.compiled and compiled_batch(env)):
+        if settings.search and factory.is_single:
             raise PocketError(
-                f"The search needs snapshots, which {factory.name} does not have. Write it as a "
-                "pocketrl world, or use --set bonus=0.1, which works on any environment."
+                "The search takes too many steps for one copy. Use more `envs`, or "
+                "--set bonus=0.1 instead."
             )
         if settings.search and env.interface.actions.distribution.log_stds:
             raise PocketError(
@@ -45,18 +46,20 @@ class Curriculum:
         self.search: Search | None = None
         if settings.search:
             seed = int(rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop))
-            self.search = Search(factory, seed, rng, settings.haste)
+            if factory.compiled:
+                self.search = SnapshotSearch(factory, seed, rng, settings.haste)
+            else:
+                self.search = ReplaySearch(env, seed, rng, settings.haste)
 
     def explore(self, progress: float) -> Route | None:
         """Search for a moment. If that ends the search with a route, start along it."""
         search, budget = self.search, self.settings.search
-        assert search and self.factory.rules
+        assert search
         before = search.steps
         for _ in range(ROUNDS):
             search.explore()
         self.env.steps += search.steps - before
-        best = search.best
-        found = best["won"] if self.factory.rules.winnable else best["length"] > 0
+        best, found = search.best, search.has_route
         enough = max(SEARCH_PATIENCE * best["at"], SEARCH_LEAST * budget) if found else budget
         if search.steps < min(enough, budget) and progress < SEARCH_SHARE:
             return None
@@ -64,12 +67,17 @@ class Curriculum:
         if not found:
             warnings.warn(
                 f"The search found no route through {self.factory.name} in {search.steps:,} steps "
-                f"and {len(search.places):,} cells, so training goes on without one.",
+                f"and {search.cells:,} cells, so training goes on without one.",
                 stacklevel=1,
             )
+            if not self.factory.compiled:  # the search has used the trainer's own copies
+                seed = int(self.rng.integers(TRAINING_SEEDS.start, TRAINING_SEEDS.stop))
+                self.env.reset(range(seed, seed + self.env.count))
             return None
         route = search.route(self.env)
-        self._follow(route).begin(self.env)
+        starts = self._follow(route)
+        if self.factory.compiled:
+            starts.begin(self.env)
         return route
 
     def _follow(self, route: Route) -> BackwardStarts:
@@ -79,6 +87,11 @@ class Curriculum:
     @property
     def start_states(self) -> StartStates | None:
         return self.starts.states if self.starts else None
+
+    @property
+    def replays(self) -> bool:
+        """Whether many of a rollout's steps only take copies to their starts."""
+        return bool(self.starts) and not self.factory.compiled
 
     @property
     def needs_cells(self) -> bool:
@@ -106,7 +119,7 @@ class Curriculum:
     def figures(self) -> dict[str, float]:
         """Return how the search, or the way back along its route, is going."""
         if self.search:
-            return {"cells": len(self.search.places)}
+            return {"cells": self.search.cells}
         return {"route_left": self.starts.front / self.starts.length} if self.starts else {}
 
     def close(self) -> None:
@@ -133,4 +146,4 @@ class Curriculum:
         else:
             self.close()
         if saved := of("starts"):
-            self._follow(Route(*(saved[name] for name in Route._fields))).load_arrays(saved)
+            self._follow(Route(**{name: saved[name] for name in Route._fields if name in saved})).load_arrays(saved)

@@ -1,25 +1,15 @@
-"""Go-Explore (Ecoffet et al., 2021): return to a seldom tried state, and act at random from it."""
+"""Go-Explore (Ecoffet et al., 2021): return to a seldom tried state, and act at random from it.
 
-from contextlib import closing
+This is what its two forms share. One returns by a snapshot, and the other by replaying actions.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
-from pocketrl.envs.batched import BatchedEnv, Ended, random_actions
-from pocketrl.envs.factory import EnvFactory
-from pocketrl.training.explore.cells import Grid
+from pocketrl.envs.batched import BatchedEnv
 
-COPIES = 512
-MOVES = 10  # steps of every copy in one round
-SWITCH = 0.4  # the chance that a step draws a new action, so that most are held for a while
-RIVALS = 4  # a copy returns to the least tried of this many random cells
 NOTABLE = 0.005  # a best episode that is better by a smaller share does not count as progress
-STALE = 300  # after so many tries a state may be doomed, and gives way to any that earned as much
-ARCHIVE_BYTES = 2**28  # once its snapshots fill this, the archive takes no new cells
-START = -1  # the trail of no moves; any other is the number of its last move
-# For each cell's best state: what it had earned, in how many steps, how it was reached, and how
-# often it has been returned to.
-ENTRY = np.dtype([("earned", "f8"), ("length", "i8"), ("trail", "i8"), ("tries", "i8")])
 # The best episode so far, and the steps that the search had taken when it last made progress.
 BEST = np.dtype([("won", "?"), ("earned", "f8"), ("length", "i8"), ("trail", "i8"), ("at", "i8")])
 
@@ -27,148 +17,75 @@ BEST = np.dtype([("won", "?"), ("earned", "f8"), ("length", "i8"), ("trail", "i8
 class Route(NamedTuple):
     """One whole episode. Each array has a row for each of its steps."""
 
-    snapshots: np.ndarray
+    snapshots: np.ndarray  # with no columns where there are none
     observations: np.ndarray
     masks: np.ndarray
     actions: np.ndarray
     to_earn: np.ndarray  # the rewards from this step to the end
     won: np.ndarray
+    seed: np.ndarray = np.array(0)  # from which its actions repeat it, without snapshots
 
 
 class Search:
-    """Keeps, for each cell, the state that has earned most, less `haste` for each step taken.
+    """A state is worth what it has earned, less `haste` for each step that it took."""
 
-    It looks at the one episode of `seed`, without sticky actions, so that a list of actions is
-    enough to repeat what it finds. It never draws a picture, even for a trainer that needs them.
-    """
+    is_winnable: bool
 
-    def __init__(
-        self, factory: EnvFactory, seed: int, rng: np.random.Generator, haste: float
-    ) -> None:
-        self.factory = EnvFactory(
-            factory.world, {**factory.options, "repeat_action_probability": 0.0}
-        )
-        features = EnvFactory(factory.world, {**self.factory.options, "obs_type": "features"})
+    def __init__(self, rng: np.random.Generator, haste: float) -> None:
         self.rng, self.haste = rng, haste
-        self.env = BatchedEnv(features.open(COPIES, restart=False), features.interface)
-        self.env.reset([seed] * COPIES)
-        self.grid = Grid()
-        self.first = self.env.snapshot()[:1]
-        self.places = {int(self._cells()[0]): 0}
-        self.room = max(ARCHIVE_BYTES // self.first.size, 1)
-        self.entries = np.array([(0.0, 0, START, 0)], ENTRY)
-        self.snapshots = self.first.copy()
-        self.best = np.array((False, -np.inf, 0, START, 0), BEST)
-        # For each round: the trail that each copy went on from, and its actions, [MOVES, COPIES].
-        self.origins: list[np.ndarray] = []
-        self.moves: list[np.ndarray] = []
+        self.best = np.array((False, -np.inf, 0, 0, 0), BEST)
 
     @property
     def steps(self) -> int:
-        return len(self.moves) * MOVES * COPIES
+        raise NotImplementedError
+
+    @property
+    def cells(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def has_route(self) -> bool:
+        return bool(self.best["won"] if self.is_winnable else self.best["length"] > 0)
 
     def explore(self) -> None:
         """Play one round."""
-        env, rng, copies = self.env, self.rng, np.arange(COPIES)
-        drawn = rng.integers(len(self.places), size=(COPIES, RIVALS))
-        chosen = drawn[copies, self.entries["tries"][drawn].argmin(axis=1)]
-        np.add.at(self.entries["tries"], chosen, 1)
-        env.restore(self.snapshots[chosen])
-        now = self.entries[chosen]
-        self.origins.append(now["trail"].copy())
-        now["tries"], now["trail"] = 0, self.steps - COPIES + copies
-        moves = np.zeros((MOVES, COPIES), np.min_scalar_type(env.action_count))
-        self.moves.append(moves)
-        switches = rng.random((MOVES, COPIES)) < SWITCH
-        switches[0] = True
-        for move, switch in enumerate(switches):
-            if env.masks is not None:
-                switch |= ~env.masks[copies, moves[move - 1]]
-            moves[move] = np.where(switch, random_actions(env, rng), moves[move - 1])
-            step = env.step(moves[move])
-            now["earned"] = (now["earned"] + step.rewards).round(9)  # so that equal sums tie
-            now["length"] += 1
-            now["trail"] += COPIES
-            if step.ended:
-                self._note_endings(step.ended, now[step.ended.rows])
-            self._keep_better(now)
+        raise NotImplementedError
 
-    def _cells(self) -> np.ndarray:
-        return self.env.cells.cells() if self.env.cells else self.grid(self.env.observations)
+    def route(self, like: BatchedEnv) -> Route:
+        """Replay the best episode, as the copies `like` would see it."""
+        raise NotImplementedError
 
-    def _note_endings(self, ended: Ended, episodes: np.ndarray) -> None:
-        won, best = ended.won, self.best
-        top = np.lexsort((-episodes["length"], self._worth(episodes), won))[-1]
-        earned, length, trail, _ = episodes[top].item()
-        score, old = (won[top], self._worth(episodes[top])), (best["won"], self._worth(best))
+    def arrays(self) -> dict[str, np.ndarray]:
+        raise NotImplementedError
+
+    def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+    def worth(self, states: np.ndarray) -> np.ndarray:
+        return states["earned"] - self.haste * states["length"]
+
+    def note_endings(self, won: np.ndarray, episodes: np.ndarray) -> None:
+        """Keep the best of some episodes, if it is the best so far."""
+        best = self.best
+        top = np.lexsort((-episodes["length"], self.worth(episodes), won))[-1]
+        earned, length, trail = episodes[["earned", "length", "trail"]][top].item()
+        score, old = (won[top], self.worth(episodes[top])), (best["won"], self.worth(best))
         if (*score, -length) > (*old, -best["length"]):
             rose = (score[0], score[1] - NOTABLE * abs(score[1])) > old
             at = self.steps if rose else best["at"]
             self.best = np.array((won[top], earned, length, trail, at), BEST)
 
-    def _worth(self, states: np.ndarray) -> np.ndarray:
-        return states["earned"] - self.haste * states["length"]
-
-    def _keep_better(self, now: np.ndarray) -> None:
-        rows, places = np.flatnonzero(~self.env.over), self.places
-        cells = self._cells()[rows].tolist()
-        if len(places) < self.room:
-            where = np.array([places.setdefault(cell, len(places)) for cell in cells], int)
-        else:
-            where = np.array([places.get(cell, -1) for cell in cells], int)
-            rows, where = rows[where >= 0], where[where >= 0]
-        if (missing := len(places) - len(self.entries)) > 0:
-            more = max(missing, min(len(self.entries), self.room - len(self.entries)))
-            self.entries = np.append(self.entries, np.array([(-np.inf, 0, 0, 0)] * more, ENTRY))
-            self.snapshots = np.pad(self.snapshots, ((0, more), (0, 0)))
-        new, held = now[rows], self.entries[where]
-        wins_ties = (new["length"] < held["length"]) | (held["tries"] > STALE)
-        better = self._worth(new) > self._worth(held)
-        better |= wins_ties & (new["earned"] == held["earned"])
-        if better.any():
-            rows, where = rows[better], where[better]
-            order = np.lexsort((now["length"][rows], -self._worth(now[rows])))
-            where, first = np.unique(where[order], return_index=True)
-            rows = rows[order[first]]
-            self.entries[where], self.snapshots[where] = now[rows], self.env.snapshot()[rows]
-
-    def route(self, like: BatchedEnv) -> Route:
-        """Replay the best episode, as the copies `like` would see it."""
-        actions: list[int] = []
-        trail = int(self.best["trail"])
-        while trail != START:
-            round_, move, copy = np.unravel_index(trail, (len(self.moves), MOVES, COPIES))
-            actions[:0] = self.moves[round_][: move + 1, copy].tolist()
-            trail = self.origins[round_][copy]
-        envs = self.factory.open(1, restart=False)
-        with closing(envs):
-            env, steps = BatchedEnv(envs, like.interface, like.stack), []
-            env.restore(self.first)
-            for action in actions:
-                legal = np.ones(env.action_count) if env.masks is None else env.masks[0]
-                seen = env.snapshot()[0], env.observations[0].copy(), legal.astype(bool)
-                steps.append((*seen, action, env.step(np.array([action])).rewards[0]))
-        *columns, rewards = map(np.array, zip(*steps, strict=True))
-        return Route(*columns, rewards[::-1].cumsum()[::-1], self.best["won"])  # type: ignore[call-arg]
-
-    def close(self) -> None:
-        self.env.envs.close()
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        count = len(self.places)
-        return {
-            "places": np.array(list(self.places)),
-            "entries": self.entries[:count],
-            "snapshots": self.snapshots[:count],
-            "first": self.first,
-            "best": self.best,
-            "origins": np.array(self.origins),
-            "moves": np.array(self.moves),
-            "ranges": self.grid.ranges,
-        }
-
-    def load_arrays(self, arrays: dict[str, np.ndarray]) -> None:
-        self.places = {cell: place for place, cell in enumerate(arrays["places"].tolist())}
-        self.entries, self.snapshots = arrays["entries"], arrays["snapshots"]
-        self.first, self.best, self.grid.ranges = arrays["first"], arrays["best"], arrays["ranges"]
-        self.origins, self.moves = list(arrays["origins"]), list(arrays["moves"])
+    def record(self, env: BatchedEnv, actions: np.ndarray) -> Route:
+        """Take `actions` in all copies, which stand at the beginning, and note down the first."""
+        steps = []
+        for action in actions:
+            legal = np.ones(env.action_count) if env.masks is None else env.masks[0]
+            snapshot = env.snapshot()[0] if env.snapshots else np.zeros(0, np.uint8)
+            seen = snapshot, env.observations[0].copy(), legal.astype(bool)
+            steps.append((*seen, env.step(np.repeat(action[None], env.count, axis=0)).rewards[0]))
+        snapshots, observations, masks, rewards = map(np.array, zip(*steps, strict=True))
+        to_earn = rewards[::-1].cumsum()[::-1]
+        return Route(snapshots, observations, masks, actions, to_earn, self.best["won"])

@@ -9,7 +9,8 @@ import numpy as np
 from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.evaluation.entrants import Entrant
-from pocketrl.evaluation.episodes import CHECK_SEEDS, Episodes, copies_for, play_on
+from pocketrl.envs.seeds import CHECK_SEEDS
+from pocketrl.evaluation.episodes import Episodes, copies_for, play_on
 from pocketrl.policy import Interface, Policy
 from pocketrl.training.runs.plan import Plan
 
@@ -17,7 +18,7 @@ CONFIRMATION = 2  # times as many new episodes must agree before a run stops ear
 GROWTH = 1.15  # where a run may stop early, the steps between checks grow no faster than this
 # Training steps for each step of the last check. Outside, steps are the main cost of a run.
 OUTSIDE_RATIO, COMPILED_RATIO = 1.5, 0.2
-PIXEL_RATIO = 10  # for each step of one episode, since a few frames take nearly as long as many
+PIXEL_RATIO = 3.0
 SINGLE_RATIO = 5  # with one copy, the least steps of learning for each of checks and the table
 SINGLE_RECENT = 5  # training episodes, which can stand in for a check of `until`
 SINGLE_EPISODES = 2  # for which there must be steps to spare, before it is worth interrupting
@@ -113,8 +114,7 @@ class Validator:
         if keep and state["holds_start"] and not reached:
             keep = self._beats_start(policy)
         wait = cost * (COMPILED_RATIO if self.factory.rules else OUTSIDE_RATIO)
-        if self.interface.inputs.kind == "image" and self.factory.rules:
-            wait = max(wait, cost / self.episodes * PIXEL_RATIO)
+        wait = cost * PIXEL_RATIO if self.interface.inputs.kind == "image" else wait
         next_step = max(steps + wait, steps * GROWTH if self.aim else 0)
         if self.plan.steps and self.aim:
             spacing = self.plan.steps / self.plan.settings.checks
