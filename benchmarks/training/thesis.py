@@ -2,8 +2,8 @@
 
 python -m benchmarks training.thesis ...
   [LEVEL...]            from features, three seeds
-  --part pixels         PPO on pixels; also pixels-a2c and pixels-dqn
-  --part pixels-alone   the same without the search, so with no snapshots
+  --part gymnasium      like for like: frames and rewards through Gymnasium alone, one recipe
+  --part pixels         PPO on pixels, with snapshots; also pixels-a2c and pixels-dqn
   --part distill        pixel policies, taught by the shipped ones
   --ship                also copy policies and scores into the package
 
@@ -24,6 +24,7 @@ from scipy.stats import trim_mean
 import pocketrl
 from benchmarks import harness
 from pocketrl.evaluation.intervals import Estimate
+from pocketrl.worlds.tuned import tuned
 
 EPISODES, STICKY = 200, {"repeat_action_probability": 0.25}
 SCORES = ("return", "wins", "sticky_return", "sticky_wins")
@@ -46,19 +47,30 @@ THESIS = {
     "pumpkin-3": (-0.33, -0.69, -1, 0.3),
 }  # fmt: skip
 DIRECT = ("zombie-1", "traffic-2", "soccer-1")
-ONE_OF_EACH = (
-    "soccer-1", "platformer-1", "zombie-1", "traffic-2", "eyecopter", "onion", "parking-1",
-    "chicken-1", "pumpkin-1",
-)  # fmt: skip
-PIXELS = ("--option", "obs_type=grayscale")
-# For each part: its levels, its training seeds, and what it adds to `pocketrl train LEVEL`.
+PIXELS = ("LEVEL", "--option", "obs_type=grayscale")
+OUTSIDE = "benchmarks.training._gymnasium_only:arcade"
+MINUTES = 3.8  # of learning, which keeps a whole like-for-like command under four
+
+
+def pixel_recipe():
+    """Return the arguments for the arcade's common recipe, without any game's own settings."""
+    pixels = tuned("arcade", "arcade")[0]["pixels"]
+    arguments = [OUTSIDE, "--option", "level=LEVEL", "--minutes", MINUTES]
+    for name, value in {**pixels["all"], **pixels["ppo"]}.items():
+        if isinstance(value, dict):
+            value = "{" + ",".join(f"{key}={item}" for key, item in value.items()) + "}"
+        arguments += ["--set", f"{name}={str(value).lower()}"]
+    return arguments
+
+
+# For each part: its levels, its training seeds, and the arguments of `pocketrl train`.
 PARTS = {
-    "features": (tuple(THESIS), 3, ()),
+    "features": (tuple(THESIS), 3, ("LEVEL",)),
     "pixels": (DIRECT, 1, PIXELS),
-    "pixels-alone": (DIRECT, 1, (*PIXELS, "--set", "search=0", "--minutes", "10")),
+    "gymnasium": (tuple(THESIS), 1, pixel_recipe()),
     "pixels-a2c": (DIRECT, 1, (*PIXELS, "--algo", "a2c")),
     "pixels-dqn": (DIRECT, 1, (*PIXELS, "--algo", "dqn")),
-    "distill": (ONE_OF_EACH, 1, ("--algo", "distill")),
+    "distill": (tuple(THESIS), 1, ("LEVEL", "--algo", "distill")),
 }
 
 
@@ -67,10 +79,14 @@ def measure(level, seed, arguments, folder):
     record = folder / "figures.json"
     if not record.exists():
         shutil.rmtree(folder, ignore_errors=True)
-        command = [*harness.POCKETRL, "train", level, *arguments, "--seed", seed, "--out", folder]
+        arguments = [str(word).replace("LEVEL", level) for word in arguments]
+        command = [*harness.POCKETRL, "train", *arguments, "--seed", seed, "--out", folder]
         run = harness.launch(command)
+        # A policy from an outside environment does not record that one's frame skip.
+        held = json.loads((folder / "settings.json").read_text())["settings"]["options"]
+        held = held if OUTSIDE in arguments else {}
         plain, sticky = (
-            pocketrl.evaluate(level, folder, episodes=EPISODES, options=options)[0]
+            pocketrl.evaluate(level, folder, episodes=EPISODES, options=held | options)[0]
             for options in ({}, STICKY)
         )
         figures = {

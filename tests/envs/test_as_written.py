@@ -314,6 +314,16 @@ def test_evolution_runs_on_gymnasiums_own_batch_of_cartpoles(train):
     assert run.scores[0]["return"] > 100
 
 
+def test_a_named_function_may_make_a_whole_batch(train, tmp_path, monkeypatch):
+    (tmp_path / "batches.py").write_text(
+        "import gymnasium\n"
+        "def poles(num_envs):\n"
+        "    return gymnasium.make_vec('CartPole-v1', num_envs)\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    assert train("batches:poles", "es", 30_000).scores[0]["return"] > 100
+
+
 def test_an_option_may_be_called_id(monkeypatch):
     made = changed(__init__=lambda self, id: setattr(self, "action_space", spaces.Discrete(id)))
     monkeypatch.setitem(

@@ -9,7 +9,17 @@ from pocketrl.learning.losses import Batch, Coefficients
 from pocketrl.policy import Actions, Field, Inputs, Network
 from pocketrl.policy.acting import Behaviour, Decisions
 from pocketrl.policy.flat import FlatLayout
-from pocketrl.policy.layers import Dense, Dueling, Flatten, Foreground, Patches, Pixels, Pool, Priced, Standardize
+from pocketrl.policy.layers import (
+    Dense,
+    Dueling,
+    Flatten,
+    Foreground,
+    Patches,
+    Pixels,
+    Pool,
+    Priced,
+    Standardize,
+)
 from pocketrl.training.algorithms import a2c, distill, dqn, ppo
 from pocketrl.training.engines.compiled import CompiledEngine
 from pocketrl.training.engines.jax import JaxEngine
@@ -71,7 +81,7 @@ def made_up(network, actions, rows):
         observations[..., -1] = rng.integers(1, 4, observations.shape[:-1])
     scaling, distribution = open_scaling(network), actions.distribution
     if network.inputs.kind == "image":  # a background, with anything from no specks on it to many
-        specks = rng.random(observations.shape).T < np.linspace(0, 0.4, rows) ** 3
+        specks = np.linspace(0, 0.4, rows) ** 3 > rng.random(observations.shape).T
         background = rng.integers(256, size=network.inputs.shape)
         observations = np.where(specks.T, observations * 100, background).astype(int).astype("u1")
         scaling.update(observations)

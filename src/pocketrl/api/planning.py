@@ -84,6 +84,9 @@ def plan_resumed(factory: EnvFactory, request: Request, path: Path) -> Planned:
     factory.usage.single = settings.envs == 1
     _refuse_changes(first, plan, factory, request, settings)
     factory = factory.with_options(plan.options)
+    is_unnamed = first.read_version() == 1 and settings.network == "auto"
+    if is_unnamed and factory.with_options(settings.options).interface.inputs.kind == "image":
+        settings = replace(settings, network="patches")  # which was the default then
     plan = replace(
         plan,
         settings=_placed(factory, plan.algo, settings),

@@ -14,9 +14,9 @@ from pocketrl.base.errors import PocketError
 from pocketrl.device.logs import open_log
 from pocketrl.envs.batched import BatchedEnv, random_actions
 from pocketrl.envs.factory import EnvFactory
+from pocketrl.envs.seeds import CHECK_SEEDS
 from pocketrl.envs.watchdog import watching_for_hangs
 from pocketrl.evaluation.entrants import Act, Entrant, resolve
-from pocketrl.envs.seeds import CHECK_SEEDS
 from pocketrl.evaluation.episodes import play
 from pocketrl.evaluation.scores import Comparison, Score
 from pocketrl.export.c.files import program_of

@@ -1,4 +1,4 @@
-"""Vector instructions on the bytes of a frame, for kernels. They read past the byte they are given."""
+"""Vector instructions on the bytes of a frame, for kernels. Each reads many bytes."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The kernels that take frames through the `foreground` network, up to its first dense layer's sums.
+"""The kernels that take frames through the `foreground` network, up to its first dense layer.
 
 A frame is cut into patches, and two by two of those make a cell. Neither convolution has biases, so
 a patch that shows only the background adds nothing anywhere. These kernels list the other patches,

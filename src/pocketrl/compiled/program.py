@@ -14,7 +14,17 @@ import numpy as np
 from pocketrl.base.arrays import aligned_zeros
 from pocketrl.compiled.lanes import WIDTH
 from pocketrl.policy.flat import FlatLayout
-from pocketrl.policy.layers import Dense, Dueling, Flatten, Foreground, Patches, Pixels, Pool, Priced, Standardize
+from pocketrl.policy.layers import (
+    Dense,
+    Dueling,
+    Flatten,
+    Foreground,
+    Patches,
+    Pixels,
+    Pool,
+    Priced,
+    Standardize,
+)
 from pocketrl.policy.network import Network, Weights
 
 TILE = 64  # samples, or `WIDTH` of them where each is a set

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from pocketrl.envs.names import find_world
@@ -163,5 +163,9 @@ class EnvFactory:
     @cached_property
     def _outside(self) -> OutsideEnv:
         maker = self.spec or self.world
+        is_registered = self.spec is None or self.spec.id in gymnasium.registry
+        # Only `gymnasium.make` adds a time limit, but it makes no `VectorEnv`.
+        if self.spec and not is_registered and "max_episode_steps" not in self.options:
+            maker = load_env_creator(str(self.spec.entry_point))
         assert isinstance(maker, EnvSpec) or callable(maker)
         return OutsideEnv(self.name, maker, self.options, self.usage)

@@ -10,9 +10,9 @@ from pocketrl.base.errors import PocketError
 from pocketrl.base.layout import align, glossary
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.global_random import GlobalRandom
+from pocketrl.envs.seeds import REPORT_SEEDS
 from pocketrl.evaluation import verdict
 from pocketrl.evaluation.entrants import PolicyLike, resolve
-from pocketrl.envs.seeds import REPORT_SEEDS
 from pocketrl.evaluation.episodes import play
 from pocketrl.evaluation.intervals import Estimate
 from pocketrl.worlds import Metric

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from pocketrl.learning.learner import Arrays, FullLearner
-from pocketrl.policy.layers import Standardize
 
 UNCLIPPED = 1e30
 
@@ -19,7 +18,7 @@ class Clipper:
     def __init__(self, learner: FullLearner) -> None:
         policy, self._names = learner.policy(), learner.federated
         parts = [
-            (array.size, not isinstance(layer, Standardize))
+            (array.size, not layer.is_measured)
             for layer, weights in zip(policy.layers, policy.weights, strict=True)
             for array in weights.values()
         ]

@@ -11,8 +11,7 @@ from pocketrl.policy.network import Network, Weights
 
 SAMPLE_ROWS = 512  # of a batch, are enough to update the scaling
 BACKGROUND_FRAMES, FRAMES_AT_ONCE = 96, 16  # whose median is the background, and from one batch
-import os
-FOREGROUND_SIZE = float(os.environ.get("FG", 0.2))  # the root mean square to which a frame's foreground is amplified
+FOREGROUND_SIZE = 0.2  # the root mean square to which a frame's foreground is amplified
 MOST_GAIN = 16.0
 
 

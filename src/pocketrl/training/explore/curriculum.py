@@ -11,8 +11,8 @@ from pocketrl.envs.rollout import ENDED, Rollout, StartStates
 from pocketrl.envs.seeds import TRAINING_SEEDS
 from pocketrl.training.explore.backward import BackwardStarts
 from pocketrl.training.explore.bonus import CountBonus
-from pocketrl.training.explore.search import Route, Search
 from pocketrl.training.explore.replay_search import ReplaySearch
+from pocketrl.training.explore.search import Route, Search
 from pocketrl.training.explore.snapshot_search import SnapshotSearch
 from pocketrl.training.settings import ExploringSettings, Settings
 
@@ -146,4 +146,5 @@ class Curriculum:
         else:
             self.close()
         if saved := of("starts"):
-            self._follow(Route(**{name: saved[name] for name in Route._fields if name in saved})).load_arrays(saved)
+            route = Route(**{name: saved[name] for name in Route._fields if name in saved})
+            self._follow(route).load_arrays(saved)

@@ -1,7 +1,7 @@
 """Cells made from frames alone, for the search.
 
 One cell for a whole frame would multiply every place of the player by every place of all else that
-moves. Here a frame is in many cells, two for each patch that differs from the episode's first frame:
+moves. Here a frame is in many cells, two for each patch that differs from the first frame:
 a coarse one for the shades in it, and a fine one for its exact pixels. Their number then grows with
 the sum of what each object can do, as in width-based planning (Bandres et al., 2018).
 """

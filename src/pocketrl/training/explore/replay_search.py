@@ -14,12 +14,11 @@ from pocketrl.training.explore.cells import Grid
 from pocketrl.training.explore.frame_cells import FrameCells
 from pocketrl.training.explore.search import Route, Search
 
-import os
-K=lambda n,d: type(d)(os.environ.get(n,d))
-MOVES = K("MOVES",32)  # at random, after each return, or a third of the way there if that is more
+MOVES = 32  # at random, after each return, or a third of the way there if that is more
 SWITCH = (0.05, 0.5)  # each trail's chance that a step draws a new action lies in this range
-BACK = K("BACK",12)  # a return stops up to so many steps short, since the state itself may be doomed
-RIVALS = K("RIVALS",16)  # it goes to the least visited of this many random cells
+BACK = 12  # a return stops up to so many steps short, since the state itself may be doomed
+RIVALS = 16  # it goes to the least visited of this many random cells
+RETURN_VISITS = 4  # and counts as so many visits to it
 LONGEST = 10_000  # steps of a trail
 TABLE_BITS = 18  # cells beyond this many of one grain share their entries
 TRIAL = 12  # steps that show whether the environment repeats itself
@@ -149,7 +148,7 @@ class ReplaySearch(Search):
         drawn = self.used[grains, self.rng.integers(self.sizes[grains], size=(count, RIVALS))]
         least = self.entries["visits"][grains, drawn].argmin(axis=1)
         chosen = grains[:, 0], drawn[np.arange(count), least]
-        np.add.at(self.entries["visits"], chosen, K("TRY",4))
+        np.add.at(self.entries["visits"], chosen, RETURN_VISITS)
         return self.entries[chosen]
 
     def _random_moves(self, count: int, steps: int) -> np.ndarray:
@@ -210,7 +209,10 @@ class ReplaySearch(Search):
             self.used[grain, : len(slots)], self.sizes[grain] = slots, len(slots)
         trails, lengths = arrays["trails"]
         parts = np.split(arrays["actions"], lengths.cumsum())
-        self.trails, self.grid.ranges = dict(zip(trails.tolist(), parts, strict=False)), arrays["ranges"]
+        self.trails, self.grid.ranges = (
+            dict(zip(trails.tolist(), parts, strict=False)),
+            arrays["ranges"],
+        )
 
 
 @kernel

@@ -92,6 +92,9 @@ class Folder:
             raise PocketError(f"{self.settings} is damaged: {error!s:.300}") from error
         return plan
 
+    def read_version(self) -> int:
+        return int(load_json(self.settings)["version"])
+
     def read_changed(self) -> list[str] | None:
         """Return the names of the settings that were given. Release 0.1.0 recorded none."""
         with malformed(f"{self.settings} is damaged"):

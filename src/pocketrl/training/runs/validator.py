@@ -8,8 +8,8 @@ import numpy as np
 
 from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.factory import EnvFactory
-from pocketrl.evaluation.entrants import Entrant
 from pocketrl.envs.seeds import CHECK_SEEDS
+from pocketrl.evaluation.entrants import Entrant
 from pocketrl.evaluation.episodes import Episodes, copies_for, play_on
 from pocketrl.policy import Interface, Policy
 from pocketrl.training.runs.plan import Plan
