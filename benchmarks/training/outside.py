@@ -1,6 +1,7 @@
 """Other people's environments, with default settings.
 
 python -m benchmarks training.outside dot           a picture beside a number
+python -m benchmarks training.outside networks      two networks for frames, step for step
 python -m benchmarks training.outside fine_tuning   from Hopper policies; needs gymnasium[mujoco]
 python -m benchmarks training.outside doorkey       needs minigrid
 python -m benchmarks training.outside pong          needs ale-py, opencv-python and the peers extra
@@ -56,6 +57,51 @@ def dot():
         table.row(seed, f"{run.scores[0]['return']:.2f}", f"{run.seconds:.1f}")
 
 
+class SnowyDot(Dot):
+    """The picture alone, on noise that changes every pixel at every step."""
+
+    observation_space = Dot.observation_space["image"]
+
+    def draw(self):
+        image, self.flip = super().draw()["image"], 0
+        return np.maximum(image, self.np_random.integers(128, size=image.shape, dtype=np.uint8))
+
+
+def drawn_grid():
+    """The agent's own view, which turns and scrolls with it."""
+    from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
+
+    env = gymnasium.make("minigrid:MiniGrid-Empty-Random-6x6-v0")
+    return ImgObsWrapper(RGBImgPartialObsWrapper(env))
+
+
+ARCADE = "benchmarks.training._gymnasium_only:arcade"
+FRAME_TASKS = {
+    "zombie-1": (ARCADE, {"level": "zombie-1", "frameskip": 5}, 100_000),
+    "traffic-2": (ARCADE, {"level": "traffic-2", "frameskip": 5}, 60_000),
+    "pumpkin-1": (ARCADE, {"level": "pumpkin-1", "frameskip": 5}, 100_000),
+    "a dot on noise": (SnowyDot, {}, 30_000),
+    "MiniGrid's view": (drawn_grid, {}, 30_000),
+}
+
+
+def networks(*tasks):
+    """PPO's default settings, with three seeds. The mean of the checks shows how soon it learns."""
+    table = harness.Table("Task", "Steps", "Network", "Mean of the checks", "Final return")
+    for task in tasks or FRAME_TASKS:
+        world, options, steps = FRAME_TASKS[task]
+        for network in ("foreground", "patches"):
+            settings = {"network": network, "checks": 5, "check_episodes": 8, "report_episodes": 20}
+            runs = [
+                train(world, steps=steps, seed=seed, options=options, settings=settings)
+                for seed in range(3)
+            ]
+            checks = [row.get("check_return") for run in runs for row in run.metrics]
+            mean = np.mean([each for each in checks if each is not None])
+            finals = ", ".join(f"{run.scores[0]['return']:.2f}" for run in runs)
+            table.row(task, f"{steps:,}", network, f"{mean:.2f}", finals)
+
+
 def doorkey(seeds="3"):
     table = harness.Table("Seed", "Return", "Steps", "Seconds")
     for seed in range(int(seeds)):
@@ -103,4 +149,4 @@ def _pong(entrant, steps):
 
 
 if __name__ == "__main__":
-    harness.run_part(__doc__, dot, fine_tuning, doorkey, pong, _pong)
+    harness.run_part(__doc__, dot, networks, fine_tuning, doorkey, pong, _pong)

@@ -1,6 +1,7 @@
 """Environments as people really write them."""
 
 import random
+from contextlib import closing
 from decimal import Decimal
 from functools import partial
 
@@ -13,6 +14,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import pocketrl
 from pocketrl import PocketError, Policy
 from pocketrl.envs.factory import EnvFactory
+from pocketrl.envs.outside import Sample
 from pocketrl.export import export
 from tests.toys import UNIT_BOX, Echo, Shaped, Toy
 
@@ -312,6 +314,22 @@ def test_mirrored_pairs_meet_the_same_episode(train, world):
 def test_evolution_runs_on_gymnasiums_own_batch_of_cartpoles(train):
     run = train(lambda num_envs: gymnasium.make_vec("CartPole-v1", num_envs), "es", 30_000)
     assert run.scores[0]["return"] > 100
+
+
+class Overheats(Toy):
+    def play(self, action):
+        if action:
+            raise OverflowError("the load is 120%")
+        return 0.0, False, False
+
+
+def test_an_error_in_a_worker_process_reaches_the_user_as_it_was(monkeypatch):
+    monkeypatch.setattr("pocketrl.envs.outside.OutsideEnv.sample", Sample(None))
+    monkeypatch.setattr("pocketrl.envs.outside.OutsideEnv._processes", lambda self, count: 2)
+    with closing(EnvFactory(Overheats).open(2, restart=True)) as envs:
+        envs.reset(seed=0)
+        with pytest.raises(OverflowError, match="the load is 120%"):
+            envs.step(np.array([0, 1]))
 
 
 def test_a_named_function_may_make_a_whole_batch(train, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 import pocketrl
 from pocketrl import PocketError
 from pocketrl.policy.acting import Behaviour
-from pocketrl.policy.layers import Conv
+from pocketrl.policy.layers import Conv, Patches
 from pocketrl.training.engines.gpu.convolution import NativeConv
 from tests.envs.test_collectors import assert_same
 from tests.gpu.levels import FULL_SWEEP
@@ -75,14 +75,16 @@ def test_continuous_rollouts_and_populations_equal_those_of_the_cpu():
     np.testing.assert_allclose(*returns, rtol=1e-4)
 
 
-def test_pixels_train_into_a_policy_that_numpy_runs(train, monkeypatch):
+@pytest.mark.parametrize("network, kind", [("auto", Patches), ("patches", Conv)])
+def test_pixels_train_into_a_policy_that_numpy_runs(train, monkeypatch, network, kind):
     monkeypatch.syspath_prepend(EXAMPLES)
     settings = {**GPU, "stack": 2, "envs": 32, "horizon": 8, "checks": 2, "report_episodes": 50}
+    settings["network"] = network
     options = {"obs_type": "grayscale", "obs_size": 16, "columns": 3}
     run = train("catch:Catch-v0", steps=8000, settings=settings, options=options)
 
     policy = pocketrl.Policy.load(run.folder / "policy.npz")
-    assert type(policy.layers[1]) is Conv
+    assert type(policy.layers[-4]) is kind
     assert run.scores["policy"]["return"] == 1
 
 

@@ -17,7 +17,7 @@ from pocketrl.envs.rollout import CUT, RUNNING, WON
 from pocketrl.policy.acting import Behaviour
 from pocketrl.training.algorithms import choose_settings
 from pocketrl.training.explore.backward import SPARE_STEPS, BackwardStarts
-from pocketrl.training.explore.search import Search
+from pocketrl.training.explore.snapshot_search import SnapshotSearch
 from pocketrl.training.runs.folder import Folder
 from pocketrl.worlds.arcade import WORLDS
 from tests.toys import Echo
@@ -38,7 +38,7 @@ def opened(world, count, stack=1, **options):
 
 
 def found(source, stream, rounds=20):
-    search = Search(source, 0, np.random.default_rng(0), haste=0.0)
+    search = SnapshotSearch(source, 0, np.random.default_rng(0), haste=0.0)
     for _ in range(rounds):
         search.explore()
     return search.route(stream)
@@ -60,8 +60,8 @@ def test_a_route_replays_although_training_is_sticky():
 
 
 def test_a_full_archive_takes_no_new_cells(monkeypatch):
-    monkeypatch.setattr("pocketrl.training.explore.search.ARCHIVE_BYTES", 1)
-    search = Search(EnvFactory(WORLD), 0, np.random.default_rng(0), haste=0.0)
+    monkeypatch.setattr("pocketrl.training.explore.snapshot_search.ARCHIVE_BYTES", 1)
+    search = SnapshotSearch(EnvFactory(WORLD), 0, np.random.default_rng(0), haste=0.0)
     search.explore()
     assert len(search.places) == len(search.snapshots) == 1
 
@@ -238,9 +238,7 @@ def test_a_distillation_packs_its_frames(distil):
     assert arrays["packed_frames"].size < len(zlib.decompress(arrays["packed_frames"])) / 10
 
 
-def test_what_needs_snapshots_refuses_an_outside_environment(train):
-    with pytest.raises(PocketError, match=r"needs snapshots.*bonus"):
-        train(Echo, settings={"search": 1000})
+def test_distillation_refuses_an_outside_environment():
     with pytest.raises(PocketError, match="needs a pocketrl world"):
         pocketrl.train(Echo, "distill")
 

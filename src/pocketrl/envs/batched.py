@@ -255,4 +255,4 @@ def are_legal(env: BatchedEnv, chosen: np.ndarray) -> np.ndarray:
         return np.ones(env.count, bool)
     sizes = env.interface.actions.sizes or (0,)
     columns = chosen.reshape(env.count, -1) + np.cumsum(sizes) - sizes
-    return np.take_along_axis(env.masks, columns, axis=1).all(axis=1)
+    return np.asarray(np.take_along_axis(env.masks, columns, axis=1).all(axis=1))

@@ -6,6 +6,7 @@ and cannot leave a finished copy alone, which evaluation needs.
 
 import os
 import signal
+import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -69,6 +70,14 @@ class Share(gymnasium.Env):
         if self.recipe.draws_globally:
             return [self.idle[i] or self._with_own(i, partial(self._step, i, a)) for i, a in pairs]
         return [self.idle[i] or self._step(i, action) for i, action in pairs]
+
+    def attempt(self, method: str, argument: Any) -> list[Outcome] | Exception:
+        """Hand back a worker's error, since Gymnasium fails to log one that holds a `%`."""
+        try:
+            return getattr(self, method)(argument)
+        except Exception as error:
+            error.add_note(f"In a worker process:\n{traceback.format_exc()}")
+            return error
 
     def close(self) -> None:
         for env in self.envs:
@@ -144,7 +153,7 @@ class Copies(VectorEnv):
         With a `reset_mask` among the options, the other copies carry on.
         """
         seed = range(seed, seed + self.num_envs) if isinstance(seed, int) else seed
-        self._running = self.num_envs
+        self._running = self.num_envs  # a mask is given only where copies restart
         seeds = dict(enumerate(seed or [None] * self.num_envs))
         if options:
             seeds = {copy: seeds[copy] for copy in np.flatnonzero(options["reset_mask"]).tolist()}
@@ -167,9 +176,11 @@ class Copies(VectorEnv):
         with self._usage:
             self._is_answered = False
             if self.workers:
-                self.workers.call_async(method, argument)
+                self.workers.call_async("attempt", method, argument)
             outcomes = getattr(self.local, method)(argument)
             for share in self.workers.call_wait() if self.workers else ():
+                if isinstance(share, Exception):
+                    raise share
                 outcomes += share
             self._is_answered = True
         observations, rewards, terminated, truncated, masks, finals = zip(*outcomes, strict=True)

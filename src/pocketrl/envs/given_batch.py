@@ -58,7 +58,7 @@ class GivenBatch(VectorWrapper):
         self._were_done &= ~mask
         try:
             with self._usage:
-                observations, info = self.env.reset(seed=seeds, options={"reset_mask": mask})
+                observations, info = self.env.reset(seed=seeds, options={"reset_mask": mask})  # type: ignore[arg-type]
         except (TypeError, ValueError, AssertionError, gymnasium.error.Error) as error:
             raise PocketError(f"{CANNOT_RESET_SOME} ({error})") from error
         return observations, self._with_masks(info, ask=True)
@@ -87,7 +87,7 @@ class GivenBatch(VectorWrapper):
             if self._mode == AutoresetMode.SAME_STEP and "final_obs" not in info:
                 raise PocketError('With same-step resets, info must hold "final_obs".')
             final = self._with_masks(info.get("final_info", info), ask=False)
-            figures = [figures_of(_row(final, i)) for i in np.flatnonzero(done)]
+            figures = [figures_of(_row(final, i)) for i in np.flatnonzero(done).tolist()]
             info["final_info"] = {**final, "figures": figures}
         return observations, rewards, terminated, truncated, info
 

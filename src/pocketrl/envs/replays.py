@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pocketrl.envs.batched import BatchedEnv
+from pocketrl.envs.batched import BatchedEnv, are_legal
 from pocketrl.envs.rollout import CUT, FILLER, RUNNING, Rollout, StartStates
 from pocketrl.envs.seeds import TRAINING_SEEDS
 
@@ -24,9 +24,11 @@ class Replays:
         self._rng = np.random.default_rng(key)
 
     def steer(self, actions: np.ndarray) -> None:
-        """Give the copies that are replaying the route's actions."""
-        rows = np.flatnonzero(self._taken < self._states.starts)
-        actions[rows] = self._states.actions[self._taken[rows]]
+        """Give the route's actions to the copies that are replaying it, unless a mask forbids."""
+        rows, steered = np.flatnonzero(self._taken < self._states.starts), actions.copy()
+        steered[rows] = self._states.actions[self._taken[rows]]
+        legal = are_legal(self._env, steered.astype(np.int64))
+        actions[legal] = steered[legal]
 
     def follow(self, rollout: Rollout, t: int) -> None:
         """Take in step `t`: mark its fillers, cut late copies off, and begin new replays."""

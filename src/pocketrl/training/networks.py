@@ -27,7 +27,7 @@ from pocketrl.policy.recurrent import GRU
 from pocketrl.training.settings import Settings
 
 NATURE_CNN = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1), Flatten(3), Dense(512, "relu"))
-SMALLEST_SIDE = {"foreground": 4, "patches": 4, "nature": 36}  # pixels
+NATURE_SIDE = 36  # the fewest pixels that it can take
 PATCHES_ACROSS = 14
 IMAGE_CODE = 32  # numbers to which an image beside other inputs is reduced, so as not to drown them
 MAX_WEIGHTS = 100_000_000
@@ -132,7 +132,7 @@ def prefer_low(network: Network, weights: Weights, name: str) -> None:
 
 
 def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
-    inputs, stack = interface.inputs, settings.stack
+    inputs, stack, patch = interface.inputs, settings.stack, settings.patch
     fitting = {"vector": ["dense"], "set": ["per-device"], "image": ["foreground"]}
     kinds = fitting[inputs.kind]
     if inputs.kind == "image":
@@ -151,7 +151,7 @@ def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
         dense.insert(1, GRU(settings.memory))
     if inputs.kind == "image":
         first = [Foreground(len(inputs.shape))] if kind == "foreground" else []
-        return [*first, *_convolutions(kind, pixels_of(inputs.shape, stack)), *dense]
+        return [*first, *_convolutions(kind, pixels_of(inputs.shape, stack), patch), *dense]
     unscaled = any(f.low is None and not (f.categories or f.image) for f in inputs.fields)
     # What is worth remembering is often a rare category, which a crowd of common ones would drown.
     unscaled |= bool(settings.memory) and any(f.categories for f in inputs.fields)
@@ -161,17 +161,16 @@ def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
         if field.image and kind != "dense":
             pixels = replace(pixels_of(field.shape, stack), axes=1 + (stack > 1))
             code = [Dense(IMAGE_CODE, "relu")] * (kind == "patches")
-            layers.append(Encoder(span.start, (*_convolutions(kind, pixels), *code)))
+            layers.append(Encoder(span.start, (*_convolutions(kind, pixels, patch), *code)))
     return [*layers, *([Flatten(2)] if stack > 1 else []), *dense]
 
 
-def _convolutions(kind: str, pixels: Pixels) -> list[Layer]:
-    side = min(pixels.height, pixels.width)
-    if side < (least := SMALLEST_SIDE[kind]):
+def _convolutions(kind: str, pixels: Pixels, patch: int) -> list[Layer]:
+    side, patch = min(pixels.height, pixels.width), patch or patch_side(pixels)
+    if side < (least := NATURE_SIDE if kind == "nature" else 2 * patch):
         raise PocketError(f"A {kind} network needs {least} pixels a side, not {side}.")
     if kind == "nature":
         return [pixels, *NATURE_CNN]
-    patch = patch_side(pixels)
     conv = Patches if kind == "foreground" else Conv
     return [pixels, conv(16, patch, patch), conv(32, 2, 2), Flatten(3)]
 

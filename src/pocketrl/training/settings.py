@@ -58,6 +58,7 @@ class Settings:
     max_grad_norm: float = setting(0.5, 1e-9)
     network: str = setting("auto", among=NETWORKS)
     hidden: tuple[int, ...] = setting((64, 64), 1, 8192)
+    patch: int = setting(0, 0, 64)  # the side of a picture's patches; 0 fits them to its size
     activation: str = setting("tanh", among=ACTIVATIONS)
     normalize: bool = True  # standardise readings that declare no range
     stack: int = setting(1, 1, 64)

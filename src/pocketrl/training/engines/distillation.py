@@ -9,7 +9,6 @@ from pocketrl.compiled.random import new_key
 from pocketrl.envs.batched import BatchedEnv
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.rollout import ActorMaker, Rollout
-from pocketrl.evaluation.entrants import greedy
 from pocketrl.learning.losses import Coefficients
 from pocketrl.policy import Policy
 from pocketrl.policy.acting import Actor, Behaviour, Decisions
@@ -26,6 +25,8 @@ class TaughtActor:
     """Lets the pupil or its teacher act, and notes in `taught` what the teacher would have done.
 
     The teacher looks at a second set of copies, which snapshots keep level with the pupil's.
+    Both draw their actions. The pupil then strays, and learns to recover. The teacher shows which
+    actions are as good as its best, so the pupil need not tell apart what it cannot see.
     """
 
     def __init__(
@@ -35,12 +36,7 @@ class TaughtActor:
         env: BatchedEnv,
         shadow: BatchedEnv,
     ) -> None:
-        self._settings, self._teach, self._env, self._shadow = (
-            settings,
-            greedy(teacher),
-            env,
-            shadow,
-        )
+        self._settings, self._teacher, self._env, self._shadow = settings, teacher, env, shadow
 
     def attach(self, make_pupil: ActorMaker, decisions: Decisions) -> Actor:
         self._pupil, self._actions = make_pupil(decisions), decisions.actions[:, 0]
@@ -52,8 +48,10 @@ class TaughtActor:
         self._rng = np.random.default_rng(key)
 
     def act(self, first: int, last: int) -> None:
-        self._shadow.restore(self._env.snapshot())
-        self.taught[first:last] = taught = self._teach(self._shadow)
+        shadow = self._shadow
+        shadow.restore(self._env.snapshot())
+        taught = self._teacher.act(shadow.observations, shadow.masks, False, rng=self._rng)
+        self.taught[first:last] = taught
         self._pupil.act(first, last)
         uniform, own = self._rng.random(last - first), self._actions[first:last]
         own[:] = distill.act(self._settings, self._env.steps, uniform, taught, own)
@@ -87,7 +85,7 @@ class DistillationTrainer(RolloutTrainer):
         self.replay.restart()
 
     def learn(self, progress: float) -> dict[str, float]:
-        rollout, replay = self.collect(Behaviour()), self.replay
+        rollout, replay = self.collect(Behaviour(sample=True)), self.replay
         rollout.actions.reshape(-1)[:] = self._taught.taught
         replay.add(rollout)
         batch = replay.draw(new_key(self.rng))

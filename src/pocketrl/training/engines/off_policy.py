@@ -62,7 +62,8 @@ class OffPolicyTrainer(RolloutTrainer):
         self.replay.add(rollout)
         if progress < SCALING_SHARE:
             self.scaling.update(rollout.observations[-1])
-        figures = self._update(progress) if self.steps >= self.settings.warmup else {}
+        is_ready = self.steps >= self.settings.warmup and self.replay.can_draw
+        figures = self._update(progress) if is_ready else {}
         figures["epsilon"] = behaviour.epsilon
         return figures
 

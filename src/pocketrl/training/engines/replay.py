@@ -79,6 +79,7 @@ class Replay:
         frame = env.observations.shape[2 if env.stack > 1 else 1 :]
         width = 0 if env.masks is None else env.action_count
         numbers = rollout.actions.shape[2]  # of one action
+        self._has_any = False
         self._is_one_choice = env.interface.actions.is_one_choice
         self.slots = Slots(
             np.ones((size, width), np.uint8),
@@ -120,6 +121,12 @@ class Replay:
     def restart(self) -> None:
         """Note that every copy has started a new episode."""
         self.numbers[RESTARTED] = True
+
+    @property
+    def can_draw(self) -> bool:
+        """Whether it holds a transition, which it does not while copies only replay a route."""
+        self._has_any = self._has_any or bool(self.slots.priorities.any())
+        return self._has_any
 
     def add(self, rollout: Rollout) -> None:
         self._add()

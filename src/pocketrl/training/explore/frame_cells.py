@@ -75,7 +75,7 @@ def _find(
 
 
 @kernel
-def _describe(patch: np.ndarray, place: int) -> tuple[int, int]:
+def _describe(patch: np.ndarray, place: int) -> tuple[np.int64, np.int64]:
     shades, exact = np.uint64(0), np.uint64(place)
     for row in range(patch.shape[0]):
         for column in range(patch.shape[1]):

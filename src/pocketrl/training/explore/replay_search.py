@@ -60,7 +60,8 @@ class ReplaySearch(Search):
     @property
     def has_route(self) -> bool:
         """Where nothing tells of wins, an episode must have earned more than some other."""
-        return super().has_route if self.is_winnable else self.best["earned"] > self.least_earned
+        stands_out = bool(self.best["earned"] > self.least_earned)
+        return super().has_route if self.is_winnable else stands_out
 
     def explore(self) -> None:
         if not self._is_open:
@@ -71,7 +72,7 @@ class ReplaySearch(Search):
         for _ in range(RESET_EVERY):
             running, at = now["length"] < self._last, np.minimum(now["length"], LONGEST - 1)
             if env.masks is not None:
-                illegal = running & ~are_legal(env, self._scripts[copies, at])
+                illegal = ~are_legal(env, self._scripts[copies, at])
                 self._scripts[illegal, at[illegal]] = random_actions(env, self.rng)[illegal]
             step = env.step(self._scripts[copies, at])
             now["earned"] = (now["earned"] + step.rewards).round(9)  # so that equal sums tie
@@ -186,7 +187,7 @@ class ReplaySearch(Search):
 
     def arrays(self) -> dict[str, np.ndarray]:
         self._prune()
-        lengths = dict(self._now[["trail", "length"]].tolist())
+        lengths = dict(zip(self._now["trail"].tolist(), self._now["length"].tolist(), strict=True))
         trails = [actions[: lengths.get(trail)] for trail, actions in self.trails.items()]
         slots = np.flatnonzero(self.entries["visits"])
         return {
