@@ -80,8 +80,8 @@ FRAME_TASKS = {
     "zombie-1": (ARCADE, {"level": "zombie-1", "frameskip": 5}, 100_000),
     "traffic-2": (ARCADE, {"level": "traffic-2", "frameskip": 5}, 60_000),
     "pumpkin-1": (ARCADE, {"level": "pumpkin-1", "frameskip": 5}, 100_000),
-    "a dot on noise": (SnowyDot, {}, 30_000),
-    "MiniGrid's view": (drawn_grid, {}, 30_000),
+    "a dot on noise": (SnowyDot, {}, 80_000),
+    "MiniGrid's view": (drawn_grid, {}, 60_000),
 }
 
 
