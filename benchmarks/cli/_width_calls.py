@@ -288,7 +288,7 @@ def evaluating(episodes):
     import pocketrl
 
     scores = pocketrl.evaluate("cartpole", ["random", _policy()], episodes=episodes)
-    print(scores.table(), scores.notes(), scores.difference(1))
+    print(scores.verdict(), scores.table(), scores.legend(), scores.notes(), scores.difference(1))
     print(scores[0].estimate(), scores[0].to_dict())
 
 

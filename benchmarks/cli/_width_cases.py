@@ -53,7 +53,7 @@ CASES = {
     "train, memory": train("cartpole --set memory=32", 1000, 20_000, after=PPO),
     "train parking-1": Case("pocketrl train parking-1", after=PPO),
     "train, pixels": train(
-        "parking-1 --option obs_type=grayscale --set search=0", 1000, 5000, after=PPO
+        "parking-1 --option obs_type=grayscale --set search=0", 5000, 30_000, after=PPO
     ),
     "train, a log": log("train log.csv"),
     "train --seeds": Case(

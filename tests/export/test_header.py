@@ -225,7 +225,7 @@ def test_what_cannot_be_quantised_is_refused(kind, file, seen, cause, tmp_path):
 def test_the_command_quantises_in_the_policys_own_world(tmp_path):
     command("pendulum", tmp_path / "float.bin")
     printed = command("pendulum", tmp_path / "int8.bin", "--int8")
-    rows = {line.split()[0]: line.split()[1] for line in printed.splitlines()}
+    rows = dict(re.findall(r"^(\S+) +([-\d]\S*)", printed, re.M))
     assert float(rows["float"]) > -200
     assert float(rows["int8"]) == pytest.approx(float(rows["float"]), rel=0.02)
     assert {"Flash:", "RAM:"} <= rows.keys()

@@ -45,8 +45,10 @@ def test_an_outside_environment_teaches_as_on_the_cpu(train, monkeypatch, world,
     assert_same_learning(cpu, gpu)
 
 
-def test_a_pupil_learns_and_resumes_as_on_the_cpu(train, tmp_path):
+def test_a_pupil_learns_and_resumes_as_on_the_cpu(train, tmp_path, monkeypatch):
     teacher = train(WORLD, steps=100).policy
+    monkeypatch.setattr("pocketrl.training.engines.jax.network.JAX_MULTIPLICATIONS", 0)
+    monkeypatch.setattr("pocketrl.training.engines.trainer.can_compile", lambda network: False)
 
     def distil(device, out, **keywords):
         return pocketrl.train(

@@ -112,7 +112,7 @@ def test_nothing_is_learned_from_replayed_steps():
 @pytest.mark.parametrize(
     "world, algo, extra",
     [
-        (Lock, "ppo", {"cloning": 0, "entropy": 0.05, "patience": 300_000}),
+        (Lock, "ppo", {"cloning": 0, "entropy": 0.15, "horizon": 32, "learning_rate": 0.005}),
         (Lock, "a2c", {}),
         (Lock, "dqn", {"epsilon_share": 0}),
         (MaskedLock, "ppo", {}),

@@ -77,7 +77,8 @@ def test_a_reward_beyond_the_horizon_is_still_earned(train):
 def test_it_finds_the_best_action_whatever_the_unit_of_reward(train, size):
     run = train(Aim, "sac", 6000, options={"size": size})
     assert run.policy.act([[0.0], [1.0]]).ravel() == pytest.approx([15, 18], abs=0.35)
-    assert run.metrics[-1]["value"] == pytest.approx(size, rel=0.1)
+    # The best action pays `size`, and those that are drawn around it pay a little less.
+    assert 0.8 * size < run.metrics[-1]["value"] < 1.05 * size
 
 
 @pytest.mark.parametrize("target", [-1.5, 0.0])

@@ -33,7 +33,6 @@ from pocketrl.policy import Interface
 CPU_TICK = 1 / 64 if sys.platform == "win32" else 0.0  # by which its CPU clock advances
 PROBE_STEPS, PROBE_SECONDS = 30, 0.05 + 10 * CPU_TICK
 SECONDS_PER_PROCESS = 500e-6  # of stepping in each batch; less does not pay for the pipe
-BATCH_SECONDS = 15e-6  # what the probe's own bookkeeping adds to a step
 MAX_PROCESSES = 32
 PREPROCESSED = ("ale_py", "minigrid")
 
@@ -48,6 +47,20 @@ class Sample(NamedTuple):
     wall: float = 0.0  # the seconds of a step, and of the CPU in it
     cpu: float = 0.0
     has_picture: bool = False
+
+
+class Timed(Borrowed):
+    """Notes the seconds of each step, and of the CPU in it."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self.times: list[tuple[float, float]] = []
+
+    def step(self, action: Any) -> Any:
+        cpu, wall = time.thread_time(), time.perf_counter()
+        result = self.env.step(action)
+        self.times.append((time.perf_counter() - wall, time.thread_time() - cpu))
+        return result
 
 
 class OutsideEnv:
@@ -108,26 +121,22 @@ class OutsideEnv:
         packages = [kind.__module__.partition(".")[0] for kind in type(made.unwrapped).__mro__]
         package = next((each for each in packages if each in PREPROCESSED), "")
         interface = describe(made.observation_space, made.action_space, package)
-        env = BatchedEnv(
-            Copies(Recipe(lambda: Borrowed(made), restart=True), 1, self._usage), interface
-        )
+        timed = Timed(made)
+        env = BatchedEnv(Copies(Recipe(lambda: timed, restart=True), 1, self._usage), interface)
         env.reset([0])
-        rng, times, seen = np.random.default_rng(0), [(0.0, 0.0)], [env.observation_of(0)]
+        rng, times, seen = np.random.default_rng(0), timed.times, [env.observation_of(0)]
         while not self._usage.single and len(times) < PROBE_STEPS:
-            actions = random_actions(env, rng)
-            wall, cpu = time.perf_counter(), time.thread_time()
-            env.step(actions)
-            times.append((time.perf_counter() - wall, time.thread_time() - cpu))
+            env.step(random_actions(env, rng))
             seen.append(env.observation_of(0))
             if sum(wall for wall, _ in times) > PROBE_SECONDS:
                 break
-        wall, cpu = np.median(times[1:] or times, axis=0)
+        wall, cpu = np.median(times or [(0.0, 0.0)], axis=0)
         if CPU_TICK:  # most steps then seem to take no CPU, as if they only waited
-            cpu = (sum(each for _, each in times) + CPU_TICK) / max(len(times) - 1, 1)
+            cpu = (sum(each for _, each in times) + CPU_TICK) / max(len(times), 1)
         # How many steps were timed depends on the clock, and the interface must not.
         interface = with_origins(interface, seen[:2])
         draws = "rgb_array" in (made.metadata.get("render_modes") or ())
-        return Sample(interface, wall=max(wall - BATCH_SECONDS, 0.0), cpu=cpu, has_picture=draws)
+        return Sample(interface, wall=wall, cpu=cpu, has_picture=draws)
 
     @property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:

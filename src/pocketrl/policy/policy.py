@@ -14,7 +14,7 @@ from pocketrl.base.errors import WRONG_VALUES, PocketError
 from pocketrl.policy import encoder, table  # noqa: F401  (these add kinds of layer)
 from pocketrl.policy.history import first_frames
 from pocketrl.policy.interface import Interface
-from pocketrl.policy.layers import Foreground, Layer
+from pocketrl.policy.layers import Foreground, Layer, Patches
 from pocketrl.policy.network import Memory, Network, Weights
 from pocketrl.policy.validation import shapes_agree, validate, validate_facts, validate_header
 
@@ -200,7 +200,7 @@ class Policy:
         )
 
     def _oldest_version(self) -> int:
-        if self.memory or isinstance(self.layers[0], Foreground):
+        if self.memory or any(isinstance(layer, Foreground | Patches) for layer in self.layers):
             return 3
         return 1 if self.interface == self.interface.as_version_1() else 2
 

@@ -126,6 +126,8 @@ class Folder:
                 "Start a new run from its policy, with --from."
             )
         now = self._fixed()
+        if header["version"] == FIRST_RELEASED:  # resuming gives its default network a name
+            now.pop("network", None)
         for name, was in header.get("fixed", {}).items():
             if now.get(name, was) != was:
                 raise PocketError(
