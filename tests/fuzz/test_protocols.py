@@ -203,6 +203,13 @@ def test_a_c_clients_description_is_refused_or_served(cloud, kind, data):
     assert reply.content.startswith(thin.REPLY_MAGIC) or reply.json()["detail"]
 
 
+def test_a_huge_reading_is_refused_before_it_is_laid_out():
+    facts = json.loads(zlib.decompress(thin.write_description(heater())))
+    facts["interface"]["inputs"]["fields"][0]["shape"] = [10**12]
+    with pytest.raises(ValueError, match="above the limit of 16,777,216 numbers"):
+        thin.read_description(zlib.compress(json.dumps(facts).encode()))
+
+
 def _query(data, query):
     return data.draw(damaged_tree(query, st.sampled_from(WORDS)))
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -44,6 +45,11 @@ class Field:
         for name in ("shape", "origin", "source"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
         object.__setattr__(self, "ranges", tuple(map(tuple, self.ranges)))
+        bounds = (each for each in (self.low, self.high) if each is not None)
+        if not all(
+            isinstance(x, Real) for x in (*self.shape, self.categories, self.start, *bounds)
+        ):
+            raise PocketError(f"Field {self.name!r} needs numbers for its shape and its range.")
         if any(len(each) not in (0, self.size) for each in (self.ranges, self.origin)):
             raise PocketError(f"Field {self.name!r} needs a range and an origin for each number.")
         if (self.low is None) != (self.high is None):

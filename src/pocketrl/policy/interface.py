@@ -14,6 +14,9 @@ from pocketrl.policy.fields import Field, Inputs
 UNBOUNDED = 1e38  # from here on a bound stands for infinity, as the largest float32 often does
 MASK = "action_mask"
 
+MAX_INPUTS = 2**24  # numbers in one encoded observation
+TOO_LARGE = f"its observation is empty or above the limit of {MAX_INPUTS:,} numbers"
+
 
 @dataclass(frozen=True)
 class Actions:
@@ -178,8 +181,13 @@ class Interface:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Interface":
-        """Rebuild what `to_dict` and JSON made of an interface."""
+        """Rebuild what `to_dict` and JSON made of an interface, unless it would fill the memory."""
         own = tuple(Field(**field) for field in data["inputs"]["fields"])
+        sides = [side for each in own for side in (*each.shape, each.categories)]
+        if not all(type(side) is int and side >= 0 for side in sides):
+            raise ValueError("a field's shape or categories are not whole numbers")
+        if sum(each.size for each in own) > MAX_INPUTS:
+            raise ValueError(TOO_LARGE)
         actions: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value
             for key, value in data["actions"].items()

@@ -45,6 +45,8 @@ class Layer:
 
     @staticmethod
     def from_dict(data: dict[str, Any]) -> "Layer":
+        if any(isinstance(value, int | float) and not 0 <= value < 1e38 for value in data.values()):
+            raise ValueError("a layer's size or limit is negative or too large")
         return Layer.kinds[data["kind"]](**{k: v for k, v in data.items() if k != "kind"})
 
 

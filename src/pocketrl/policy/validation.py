@@ -7,12 +7,11 @@ import numpy as np
 
 from pocketrl.base.errors import PocketError
 from pocketrl.policy.encoder import Encoder
-from pocketrl.policy.interface import Actions, Interface
+from pocketrl.policy.interface import MAX_INPUTS, TOO_LARGE, Actions, Interface
 from pocketrl.policy.layers import ACTIVATIONS
 from pocketrl.policy.network import Memory, Network, Weights
 from pocketrl.policy.recurrent import GRU
 
-MAX_INPUTS = 2**24  # numbers in one encoded observation
 MAX_LAYERS, MAX_WORK = 256, 2**27  # the second in numbers that the layers hold for one observation
 FACTS: dict[str, tuple[type, ...]] = {"algo": (str,), "steps": (int, float), "settings": (dict,)}
 
@@ -53,9 +52,6 @@ def validate(network: Network, weights: Weights, actions: Actions, log_std: np.n
         raise ValueError("its kind of observation is unknown")
     if log_std.shape != (actions.distribution.log_stds,):
         raise ValueError("its log_std does not fit its actions")
-    sides = [side for each in inputs.fields for side in (*each.shape, each.categories)]
-    if not all(type(side) is int and side >= 0 for side in sides):
-        raise ValueError("a field's shape or categories are not whole numbers")
     if not all(
         isinstance(name, str) for name in (*actions.names, *(f.name for f in inputs.fields))
     ):
@@ -73,7 +69,7 @@ def validate(network: Network, weights: Weights, actions: Actions, log_std: np.n
     if not all(math.isfinite(x) for f in inputs.fields for x in f.origin):
         raise ValueError("a field's origin is not finite")
     if not 0 < _size(inputs.encoded_shape) * network.stack <= MAX_INPUTS:
-        raise ValueError(f"its observation is empty or above the limit of {MAX_INPUTS:,} numbers")
+        raise ValueError(TOO_LARGE)
     for array in (log_std, *(a for layer in weights for a in layer.values())):
         if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
             raise ValueError("a weight is not finite")

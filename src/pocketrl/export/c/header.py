@@ -220,6 +220,8 @@ def _string(text: str) -> str:
 
 
 def _float(number: float) -> str:
+    if not np.isfinite(number):
+        raise PocketError("This policy overflows float32 on readings in its own ranges.")
     return f"{float(number):.8e}f"
 
 
