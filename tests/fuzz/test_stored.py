@@ -19,6 +19,7 @@ from pocketrl.base.archive import write_archive
 from pocketrl.cluster.batch import Batch
 from pocketrl.cluster.table import read_commands
 from pocketrl.export import export
+from pocketrl.policy import Field
 from pocketrl.training.runs.folder import Folder
 from pocketrl.training.runs.study import find_runs, group_runs
 from tests.fuzz.damage import (
@@ -90,6 +91,29 @@ def test_facts_of_training_that_others_go_by_are_checked(facts):
     replace(Policy.load(io.BytesIO(FILES["dense"])), training=facts).save(file := io.BytesIO())
     with pytest.raises(PocketError, match="damaged"):
         Policy.load(file)
+
+
+def test_a_layer_of_negative_width_is_refused():
+    arrays = dict(np.load(io.BytesIO(FILES["per-device"])))
+    header = json.loads(arrays.pop("header").tobytes())
+    header["layers"][2]["units"] = -1  # which would match any length
+    write_archive(file := io.BytesIO(), header, arrays)
+    with pytest.raises(PocketError, match="negative or too large"):
+        Policy.load(file)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_policy_that_overflows_gets_no_header():
+    policy = Policy.load(io.BytesIO(FILES["dense"]))
+    policy.weights[-1]["w"][:] = policy.weights[-1]["b"][:] = 3e38
+    with pytest.raises(PocketError, match="overflows float32"):
+        export(policy, "a.h")
+    assert not Path("a.h").exists()
+
+
+def test_a_field_takes_only_numbers():
+    with pytest.raises(PocketError, match="needs numbers"):
+        Field("x", start=[])
 
 
 @fuzz(60)

@@ -45,10 +45,9 @@ class Field:
         for name in ("shape", "origin", "source"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
         object.__setattr__(self, "ranges", tuple(map(tuple, self.ranges)))
-        bounds = (each for each in (self.low, self.high) if each is not None)
-        if not all(
-            isinstance(x, Real) for x in (*self.shape, self.categories, self.start, *bounds)
-        ):
+        bounds = [each for each in (self.low, self.high) if each is not None]
+        numbers = *self.shape, self.categories, self.start, *bounds
+        if not all(isinstance(each, Real) for each in numbers):
             raise PocketError(f"Field {self.name!r} needs numbers for its shape and its range.")
         if any(len(each) not in (0, self.size) for each in (self.ranges, self.origin)):
             raise PocketError(f"Field {self.name!r} needs a range and an origin for each number.")
