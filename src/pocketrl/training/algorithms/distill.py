@@ -38,6 +38,15 @@ def start(teacher: Policy) -> Loss:
     return LOSS
 
 
+def label(uniform: np.ndarray, best: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """Return the teacher's best action or, half of the time, one that it drew.
+
+    Those that it draws show what is nearly as good, so the pupil need not tell apart what it cannot
+    see. Alone, they would leave no clear favourite where the teacher cares little.
+    """
+    return np.where(uniform < 0.5, best, drawn)
+
+
 def act(
     settings: DistillSettings, steps: int, uniform: np.ndarray, taught: np.ndarray, own: np.ndarray
 ) -> np.ndarray:

@@ -25,8 +25,7 @@ class TaughtActor:
     """Lets the pupil or its teacher act, and notes in `taught` what the teacher would have done.
 
     The teacher looks at a second set of copies, which snapshots keep level with the pupil's.
-    Both draw their actions. The pupil then strays, and learns to recover. The teacher shows which
-    actions are as good as its best, so the pupil need not tell apart what it cannot see.
+    The pupil draws its actions, so it strays and learns to recover.
     """
 
     def __init__(
@@ -50,7 +49,9 @@ class TaughtActor:
     def act(self, first: int, last: int) -> None:
         shadow = self._shadow
         shadow.restore(self._env.snapshot())
-        taught = self._teacher.act(shadow.observations, shadow.masks, False, rng=self._rng)
+        choose = partial(self._teacher.act, shadow.observations, shadow.masks, rng=self._rng)
+        uniform = self._rng.random(last - first)
+        taught = distill.label(uniform, choose(deterministic=True), choose(deterministic=False))
         self.taught[first:last] = taught
         self._pupil.act(first, last)
         uniform, own = self._rng.random(last - first), self._actions[first:last]
