@@ -1,7 +1,8 @@
 // A policy in WebAssembly, and a pendulum for it to swing up. Node and the page share this file.
 
-export async function loadPolicy(bytes) {
-  const { exports: wasm } = (await WebAssembly.instantiate(bytes)).instance;
+export function loadPolicy(bytes) {
+  // So small a module compiles at once, with no need for another thread.
+  const { exports: wasm } = new WebAssembly.Instance(new WebAssembly.Module(bytes));
   const observation = new Float32Array(wasm.memory.buffer, wasm.observation(), wasm.observations());
   const action = new Float32Array(wasm.memory.buffer, wasm.action(), wasm.actions());
   if (wasm.selfTest()) throw new Error("The policy failed its self-test.");

@@ -2,7 +2,7 @@
 import { readFile } from "node:fs/promises";
 import { loadPolicy, Pendulum } from "./pendulum.mjs";
 
-const policy = await loadPolicy(await readFile(new URL("balance.wasm", import.meta.url)));
+const policy = loadPolicy(await readFile(new URL("balance.wasm", import.meta.url)));
 const episodes = 12;
 let upright = 0;
 for (let episode = 0; episode < episodes; episode++) {
