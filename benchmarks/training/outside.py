@@ -16,6 +16,7 @@ from gymnasium import spaces
 
 import pocketrl
 from benchmarks import harness
+from benchmarks.training._gymnasium_only import arcade
 
 SEEDS = range(5)
 PONG_STEPS = {"pocketrl": 20_480, "sb3": 4096}
@@ -75,11 +76,10 @@ def drawn_grid():
     return ImgObsWrapper(RGBImgPartialObsWrapper(env))
 
 
-ARCADE = "benchmarks.training._gymnasium_only:arcade"
 FRAME_TASKS = {
-    "zombie-1": (ARCADE, {"level": "zombie-1", "frameskip": 5}, 100_000),
-    "traffic-2": (ARCADE, {"level": "traffic-2", "frameskip": 5}, 60_000),
-    "pumpkin-1": (ARCADE, {"level": "pumpkin-1", "frameskip": 5}, 100_000),
+    "zombie-1": (arcade, {"level": "zombie-1", "frameskip": 5}, 100_000),
+    "traffic-2": (arcade, {"level": "traffic-2", "frameskip": 5}, 60_000),
+    "pumpkin-1": (arcade, {"level": "pumpkin-1", "frameskip": 5}, 100_000),
     "a dot on noise": (SnowyDot, {}, 80_000),
     "MiniGrid's view": (drawn_grid, {}, 60_000),
 }

@@ -39,12 +39,12 @@ def transfer(out):
         untrained, alone, helped = [], [], []
         for seed in SEEDS:
             start, own = (out / "features" / level / f"seed-{seed}" for level in (easy, hard))
-            measure(easy, seed, ("LEVEL",), start)
+            measure(easy, seed, (), start)
             [score] = pocketrl.evaluate(hard, start, episodes=EPISODES, options=STICKY)
             untrained.append(score["win_rate"])
-            alone.append(measure(hard, seed, ("LEVEL",), own)["steps"])
+            alone.append(measure(hard, seed, (), own)["steps"])
             folder = out / "transfer" / hard / f"seed-{seed}"
-            helped.append(measure(hard, seed, ("LEVEL", "--from", start), folder)["steps"])
+            helped.append(measure(hard, seed, ("--from", start), folder)["steps"])
         yield [
             easy,
             hard,

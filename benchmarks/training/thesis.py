@@ -47,44 +47,44 @@ THESIS = {
     "pumpkin-3": (-0.33, -0.69, -1, 0.3),
 }  # fmt: skip
 DIRECT = ("zombie-1", "traffic-2", "soccer-1")
-PIXELS = ("LEVEL", "--option", "obs_type=grayscale")
+PIXELS = ("--option", "obs_type=grayscale")
 OUTSIDE = "benchmarks.training._gymnasium_only:arcade"
 MINUTES = 3.8  # of learning, which keeps a whole like-for-like command under four
+COMMON = tuned("arcade", "arcade")[0]["pixels"]
+RECIPE = {**COMMON["all"], **COMMON["ppo"]}
 
 
 def pixel_recipe():
     """Return the arguments for the arcade's common recipe, without any game's own settings."""
-    pixels = tuned("arcade", "arcade")[0]["pixels"]
-    arguments = [OUTSIDE, "--option", "level=LEVEL", "--minutes", MINUTES]
-    for name, value in {**pixels["all"], **pixels["ppo"]}.items():
+    arguments = ["--minutes", MINUTES]
+    for name, value in RECIPE.items():
         if isinstance(value, dict):
             value = "{" + ",".join(f"{key}={item}" for key, item in value.items()) + "}"
         arguments += ["--set", f"{name}={str(value).lower()}"]
     return arguments
 
 
-# For each part: its levels, its training seeds, and the arguments of `pocketrl train`.
+# For each part: its levels, its training seeds, and what it adds to `pocketrl train`.
 PARTS = {
-    "features": (tuple(THESIS), 3, ("LEVEL",)),
+    "features": (tuple(THESIS), 3, ()),
     "pixels": (DIRECT, 1, PIXELS),
     "gymnasium": (tuple(THESIS), 1, pixel_recipe()),
     "pixels-a2c": (DIRECT, 1, (*PIXELS, "--algo", "a2c")),
     "pixels-dqn": (DIRECT, 1, (*PIXELS, "--algo", "dqn")),
-    "distill": (tuple(THESIS), 1, ("LEVEL", "--algo", "distill")),
+    "distill": (tuple(THESIS), 1, ("--algo", "distill")),
 }
 
 
-def measure(level, seed, arguments, folder):
+def measure(level, seed, arguments, folder, *, outside=False):
     """Return a run's figures, training it first if they are not there. Times are launch to exit."""
     record = folder / "figures.json"
     if not record.exists():
         shutil.rmtree(folder, ignore_errors=True)
-        arguments = [str(word).replace("LEVEL", level) for word in arguments]
-        command = [*harness.POCKETRL, "train", *arguments, "--seed", seed, "--out", folder]
+        world = [OUTSIDE, "--option", f"level={level}"] if outside else [level]
+        command = [*harness.POCKETRL, "train", *world, *arguments, "--seed", seed, "--out", folder]
         run = harness.launch(command)
         # A policy from an outside environment does not record that one's frame skip.
-        held = json.loads((folder / "settings.json").read_text())["settings"]["options"]
-        held = held if OUTSIDE in arguments else {}
+        held = RECIPE["options"] if outside else {}
         plain, sticky = (
             pocketrl.evaluate(level, folder, episodes=EPISODES, options=held | options)[0]
             for options in ({}, STICKY)
@@ -184,7 +184,8 @@ def main():
     folder, runs = given.out / given.part, {level: [] for level in given.levels or levels}
     for seed in range(1, 1 + (given.seeds or seeds)):
         for level, done in runs.items():
-            done.append(measure(level, seed, arguments, folder / level / f"seed-{seed}"))
+            out = folder / level / f"seed-{seed}"
+            done.append(measure(level, seed, arguments, out, outside=given.part == "gymnasium"))
     print_table(runs)
     if given.ship:
         ship(runs, folder)

@@ -151,8 +151,7 @@ class BatchedEnv:
                 self.over[rows] = True
                 self._waiting = rows if self.mode == AutoresetMode.NEXT_STEP else None
         if self.stack > 1:
-            parts = self.observations[:, 1:], frames[:, None]
-            self.observations = np.concatenate(parts, axis=1, out=out, casting="unsafe")
+            self.observations = push_frames(self.observations, frames, out=out, casting="unsafe")
             if fresh is not None:
                 self.observations[fresh] = first_frames(frames[fresh], self.stack)
         else:

@@ -5,9 +5,12 @@ import numpy as np
 from pocketrl.base.arrays import Array, Namespace
 
 
-def push_frames(stacks: Array, frames: Array, xp: Namespace = np) -> Array:
-    """Return [N, stack, ...] stacks, oldest frame first, with [N, ...] `frames` added."""
-    return xp.concatenate([stacks[:, 1:], frames[:, None]], axis=1)
+def push_frames(stacks: Array, frames: Array, xp: Namespace = np, **keywords: object) -> Array:
+    """Return [N, stack, ...] stacks, oldest frame first, with [N, ...] `frames` added.
+
+    `keywords` are those of `concatenate`.
+    """
+    return xp.concatenate([stacks[:, 1:], frames[:, None]], axis=1, **keywords)
 
 
 def first_frames(frames: Array, stack: int) -> Array:

@@ -245,9 +245,9 @@ class Policy:
                 header["stack"],
                 dict(header["training"]),
             )
+            validate_facts(policy.interface, policy.training)
             validate(policy.network, policy.weights, policy.interface.actions, policy.log_std)
             validate_header(policy.head, policy.frameskip)
-            validate_facts(policy.interface, policy.training)
         except WRONG_VALUES as error:
             what = "The data" if hasattr(source, "read") else source
             raise PocketError(

@@ -52,10 +52,6 @@ def validate(network: Network, weights: Weights, actions: Actions, log_std: np.n
         raise ValueError("its kind of observation is unknown")
     if log_std.shape != (actions.distribution.log_stds,):
         raise ValueError("its log_std does not fit its actions")
-    if not all(
-        isinstance(name, str) for name in (*actions.names, *(f.name for f in inputs.fields))
-    ):
-        raise ValueError("a field or an action has no name")
     if any(
         type(x) is not int or x < 1
         for f in inputs.fields

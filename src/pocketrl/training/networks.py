@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pocketrl.base.errors import unknown
+from pocketrl.compiled.program import CELL_UNITS, PATCH_UNITS
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.policy import Interface, PocketError
 from pocketrl.policy.encoder import Encoder
@@ -27,6 +28,7 @@ from pocketrl.policy.recurrent import GRU
 from pocketrl.training.settings import Settings
 
 NATURE_CNN = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1), Flatten(3), Dense(512, "relu"))
+CONVOLVED = ("patches", "nature")  # the networks that take a picture beside other readings too
 NATURE_SIDE = 36  # the fewest pixels that it can take
 PATCHES_ACROSS = 14
 IMAGE_CODE = 32  # numbers to which an image beside other inputs is reduced, so as not to drown them
@@ -133,12 +135,10 @@ def prefer_low(network: Network, weights: Weights, name: str) -> None:
 
 def _trunk(interface: Interface, settings: Settings) -> list[Layer]:
     inputs, stack, patch = interface.inputs, settings.stack, settings.patch
-    fitting = {"vector": ["dense"], "set": ["per-device"], "image": ["foreground"]}
+    fitting = {"vector": ["dense"], "set": ["per-device"], "image": ["foreground", *CONVOLVED]}
     kinds = fitting[inputs.kind]
-    if inputs.kind == "image":
-        kinds = [*kinds, "patches", "nature"]
-    elif inputs.has_images:
-        kinds = ["patches", "nature", *kinds]
+    if inputs.has_images and inputs.kind != "image":
+        kinds = [*CONVOLVED, *kinds]
     kind = kinds[0] if settings.network == "auto" else settings.network
     if kind not in kinds or (inputs.kind == "set" and stack > 1):
         what = f"A {kind} network" + (f" with stack={stack}" if stack > 1 else "")
@@ -172,7 +172,7 @@ def _convolutions(kind: str, pixels: Pixels, patch: int) -> list[Layer]:
     if kind == "nature":
         return [pixels, *NATURE_CNN]
     conv = Patches if kind == "foreground" else Conv
-    return [pixels, conv(16, patch, patch), conv(32, 2, 2), Flatten(3)]
+    return [pixels, conv(PATCH_UNITS, patch, patch), conv(CELL_UNITS, 2, 2), Flatten(3)]
 
 
 def patch_side(pixels: Pixels) -> int:

@@ -113,8 +113,10 @@ class Validator:
         keep = reached or merit >= state["best"]  # of equals, the later has learned more
         if keep and state["holds_start"] and not reached:
             keep = self._beats_start(policy)
-        wait = cost * (COMPILED_RATIO if self.factory.rules else OUTSIDE_RATIO)
-        wait = cost * PIXEL_RATIO if self.interface.inputs.kind == "image" else wait
+        if self.interface.inputs.kind == "image":
+            wait = cost * PIXEL_RATIO
+        else:
+            wait = cost * (COMPILED_RATIO if self.factory.rules else OUTSIDE_RATIO)
         next_step = max(steps + wait, steps * GROWTH if self.aim else 0)
         if self.plan.steps and self.aim:
             spacing = self.plan.steps / self.plan.settings.checks

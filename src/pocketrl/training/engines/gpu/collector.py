@@ -44,7 +44,8 @@ class DeviceCollector:
     def take_up(self, start_states: StartStates | None) -> None:
         self._live, self._start_states, self._starts = self.copies.send(), start_states, None
         if start_states:
-            self._starts = jax.device_put(Starts(self._unpacked(start_states), *start_states[2:6]))
+            own = start_states.limits, start_states.pool, start_states.starts, start_states.left
+            self._starts = jax.device_put(Starts(self._unpacked(start_states), *own))
 
     def _unpacked(self, start_states: StartStates) -> Columns:
         """Return each start as the rows of `Live`, found by restoring it on the host."""
