@@ -86,3 +86,18 @@ def test_a_notebook_is_shown_the_progress(train, monkeypatch):
     )
     train(Echo, steps=1024)
     assert shown[-1]["text/plain"].startswith("Echo: 100%, 1,024 steps, best return")
+
+
+@pytest.mark.parametrize("objective", ["turnaround", "gips"])
+def test_progress_shows_the_figure_that_the_table_leads_with(tmp_path, objective):
+    """The return of a check is minus the hours for one, and a logarithm for the other."""
+    told, options = [], {"objective": objective, "jobs": 100}
+    settings = {"check_episodes": 24, "report_episodes": 24, "envs": 4}
+    run = pocketrl.train(
+        "dew-25", steps=1, settings=settings, options=options, out=tmp_path, callback=told.append
+    )
+
+    (_, label, *_), (_, cell, *_), *_ = run.scores.table()
+    words, figure = told[-1].status.rsplit(" ", 1)
+    assert words.endswith(f"steps, best {label}")
+    assert float(figure) == pytest.approx(float(cell.split()[0]), rel=0.3)

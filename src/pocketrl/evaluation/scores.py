@@ -1,9 +1,11 @@
 """Scores of several policies on the same episodes, as numbers and as a table."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from pocketrl.base.checks import count
 from pocketrl.base.errors import PocketError
@@ -183,6 +185,14 @@ class Comparison:
 
     def __repr__(self) -> str:
         return f"{self.verdict()}\n\n{self.details()}"
+
+
+def lead_figure(means: Mapping[str, float], metrics: Sequence[Metric]) -> str:
+    """Return the label and the value of the figure that a table of these means would lead with."""
+    score = Score(UNNAMED, {name: np.array([mean]) for name, mean in means.items()})
+    known = tuple(metric for metric in metrics if metric.name in means)
+    lead = Comparison("", (score,), known).shown()[0]
+    return f"{lead.label} {means[lead.name] * lead.scale:.4g}"
 
 
 def compare(

@@ -21,6 +21,7 @@ from pocketrl.base.errors import PocketError, malformed, needs_extra
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.global_random import GlobalRandom
 from pocketrl.envs.spaces import as_read_by, as_set
+from pocketrl.evaluation.scores import lead_figure
 from pocketrl.policy import Interface, Policy
 from pocketrl.training.engines.distillation import DistillationTrainer
 from pocketrl.training.engines.evolution import EvolutionTrainer
@@ -57,13 +58,7 @@ class Progress:
     metrics: Row
     best_return: float | None
     policy: Callable[[], Policy]  # call it for the present policy
-
-    @property
-    def status(self) -> str:
-        best = "" if self.best_return is None else f", best return {self.best_return:.4g}"
-        if "cells" in self.metrics:
-            best = f", searching ({self.metrics['cells']:,} cells)"
-        return f"{self.steps:,} steps{best}"
+    status: str  # the steps and the best check, in the words of the final table
 
 
 Callback = Callable[[Progress], bool | None]  # returning False stops the run
@@ -163,9 +158,7 @@ class Session:
                 row.update(self._check(folder))
             if "check_return" in row or int(share * LOG_ROWS) > int(before * LOG_ROWS):
                 self._log(folder, row, board)
-                best = self.best.training.get("check_return") if self.best else None
-                told = Progress(trainer.steps, self.seconds, share, row, best, trainer.policy)
-                if callback and callback(told) is False:
+                if callback and callback(self._progress(share, row)) is False:
                     return "callback"
             if interrupted:
                 return "interrupt"
@@ -175,6 +168,19 @@ class Session:
                 wait = plan.settings.checkpoint_seconds
                 next_save = self.seconds + (wait and max(wait, spent / CHECKPOINT_COST))
         return self.validator.aim if self.reached else "budget"
+
+    def _progress(self, share: float, row: Row) -> Progress:
+        trainer, rules = self.trainer, self.factory.rules
+        kept = self.best.training if self.best else {}
+        best = {k.removeprefix("check_"): v for k, v in kept.items() if k.startswith("check_")}
+        status = f"{trainer.steps:,} steps"
+        if "cells" in row:
+            status += f", searching ({row['cells']:,} cells)"
+        elif "return" in best:
+            status += f", best {lead_figure(best, rules.metrics if rules else ())}"
+        return Progress(
+            trainer.steps, self.seconds, share, row, best.get("return"), trainer.policy, status
+        )
 
     def _is_due(self) -> bool:
         return self.validator.due(self.trainer.steps, self.seconds, self.trainer.env.episodes)
