@@ -3,7 +3,7 @@
 import numpy as np
 
 from pocketrl.policy import Actions, Field, Inputs, Interface, Network, Policy
-from pocketrl.policy.layers import Priced
+from pocketrl.policy.layers import Dense, Priced
 from pocketrl.training.algorithms.es import ESSettings
 from pocketrl.training.networks import build_network
 
@@ -63,3 +63,9 @@ def make_observations(policy, rng, count=20):
     return rng.integers(4, size=shape).astype(np.float32) + (inputs.kind == "set") * rng.random(
         shape, np.float32
     )
+
+
+def constant_policy(logits):
+    interface = Interface(Inputs((Field("x"),)), Actions(names=tuple(map(str, logits))))
+    weights = [{"w": np.zeros((1, len(logits)), "f4"), "b": np.array(logits, "f4")}]
+    return Policy(interface, (Dense(len(logits)),), weights)

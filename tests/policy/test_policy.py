@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 from pocketrl import PocketError, Policy
-from pocketrl.policy import Actions, Field, Inputs, Interface
-from pocketrl.policy.layers import Conv, Dense, Priced
+from pocketrl.policy import Actions, Interface
+from pocketrl.policy.layers import Conv, Priced
 from pocketrl.policy.network import Memory
-from tests.policies import KINDS, make_observations, make_policy
+from tests.policies import KINDS, constant_policy, make_observations, make_policy
 
 
 def saved(kind="dense"):
@@ -32,12 +32,6 @@ def edited(change, kind="dense"):
     text = np.frombuffer(json.dumps(header).encode(), np.uint8)
     np.savez_compressed(file := io.BytesIO(), header=text, **arrays)
     return io.BytesIO(file.getvalue())
-
-
-def constant_policy(logits):
-    interface = Interface(Inputs((Field("x"),)), Actions(names=tuple(map(str, logits))))
-    weights = [{"w": np.zeros((1, len(logits)), "f4"), "b": np.array(logits, "f4")}]
-    return Policy(interface, (Dense(len(logits)),), weights)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -95,6 +95,8 @@ def test_each_trainers_checkpoint_resumes(v1, name, world, steps, kept):
     with np.load(v1 / name / "checkpoint.npz") as arrays:
         before = dict(arrays)
     pocketrl.train(world, out=v1 / name, resume=True)  # whose budget is spent
+    if name == "pupil":  # each label has become the chance of each action
+        before["replay.actions"] = np.eye(3)[before["replay.actions"]]
     with np.load(v1 / name / "checkpoint.npz") as arrays:
         for key in before.keys() - {"header", "best", "packed_frames"}:
             np.testing.assert_equal(arrays[key], before[key], err_msg=key)

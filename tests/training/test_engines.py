@@ -66,7 +66,8 @@ CASES = {
     "dqn, single": (STACKED, THREE, DOUBLE._replace(double=False)),
     "its own critic": (PLANES, BOX, ppo.POLICY_LOSS, a2c.VALUE_LOSS),
     "a2c": (STACKED, THREE, a2c.POLICY_LOSS),
-    "imitation": (STACKED, THREE, distill.LOSS),
+    "cloning": (STACKED, THREE, distill.CLONING_LOSS),
+    "distillation": (STACKED, THREE, distill.LOSS),
     "critic": (Network(PLAIN, (*TRUNK, Dense(1))), THREE, a2c.VALUE_LOSS),
     "pooled": (Network(SET, (*TRUNK, Pool(), Dense(9, "relu"), Dense(1))), ROW, a2c.VALUE_LOSS),
 }
@@ -117,6 +118,9 @@ def fitted(engine, case, rows, order):
     sampler = CompiledEngine(actions, scaling, 1.0, team(1))
     if losses != [a2c.VALUE_LOSS]:
         acted(sampler, layout, flat, decisions, Behaviour(sample=True))
+    if losses == [distill.LOSS]:
+        odds = rng.random(decisions.masks.shape, np.float32) * decisions.masks
+        decisions = decisions._replace(actions=odds / odds.sum(axis=1, keepdims=True))
     noise, *columns = rng.standard_normal((4, rows), np.float32)
     batch = Batch(
         decisions.observations,

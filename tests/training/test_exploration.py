@@ -15,11 +15,12 @@ from pocketrl.envs.compiled_collector import CompiledCollector
 from pocketrl.envs.factory import EnvFactory
 from pocketrl.envs.rollout import CUT, RUNNING, WON
 from pocketrl.policy.acting import Behaviour
-from pocketrl.training.algorithms import choose_settings
+from pocketrl.training.algorithms import choose_settings, distill
 from pocketrl.training.explore.backward import SPARE_STEPS, BackwardStarts
 from pocketrl.training.explore.snapshot_search import SnapshotSearch
 from pocketrl.training.runs.folder import Folder
 from pocketrl.worlds.arcade import WORLDS
+from tests.policies import constant_policy
 from tests.toys import Echo
 from tests.training.lock import CODE, DIGITS, WORLD, Lock
 from tests.training.test_runs import Killed, final_state, kill_after
@@ -222,6 +223,17 @@ def test_a_pupil_learns_from_pixels_what_its_teacher_knows(distil):
     assert run.policy.interface.inputs.shape == (20, 20) and run.scores[0]["win_rate"] == 1
     with pytest.raises(PocketError, match="must see a world's features"):
         distil("grandchild", 100, teacher=run.policy)
+
+
+@pytest.mark.parametrize(
+    "head, algo, chances",
+    [("logits", "ppo", [0.25, 0.75, 0]), ("logits", "es", [0, 1, 0]), ("values", "dqn", [0, 1, 0])],
+)
+def test_a_label_is_how_the_teacher_acted_in_its_own_training(head, algo, chances):
+    teacher = constant_policy([0.0, np.log(3), 9.0])
+    teacher.head, teacher.training = head, {"algo": algo}
+    labels = distill.label(teacher, np.zeros((1, 1), "f4"), np.array([[True, True, False]]))
+    np.testing.assert_allclose(labels, [chances], atol=1e-6)
 
 
 def test_a_killed_distillation_resumes_bit_for_bit(distil, tmp_path):

@@ -88,9 +88,9 @@ def test_a_notebook_is_shown_the_progress(train, monkeypatch):
     assert shown[-1]["text/plain"].startswith("Echo: 100%, 1,024 steps, best return")
 
 
-@pytest.mark.parametrize("objective", ["turnaround", "gips"])
+@pytest.mark.parametrize("objective", ["turnaround", "gips", "throughput", "makespan"])
 def test_progress_shows_the_figure_that_the_table_leads_with(tmp_path, objective):
-    """The return of a check is minus the hours for one, and a logarithm for the other."""
+    """The return of a check is minus the hours for some, and a logarithm for the others."""
     told, options = [], {"objective": objective, "jobs": 100}
     settings = {"check_episodes": 24, "report_episodes": 24, "envs": 4}
     run = pocketrl.train(

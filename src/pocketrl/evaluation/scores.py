@@ -17,7 +17,7 @@ from pocketrl.evaluation import verdict
 from pocketrl.evaluation.entrants import PolicyLike, resolve
 from pocketrl.evaluation.episodes import play
 from pocketrl.evaluation.intervals import Estimate
-from pocketrl.worlds import Metric
+from pocketrl.worlds import Metric, World
 from pocketrl.worlds.contract import Table
 
 MAX_EPISODES = 1_000_000
@@ -187,11 +187,12 @@ class Comparison:
         return f"{self.verdict()}\n\n{self.details()}"
 
 
-def lead_figure(means: Mapping[str, float], metrics: Sequence[Metric]) -> str:
+def lead_figure(means: Mapping[str, float], rules: World | None) -> str:
     """Return the label and the value of the figure that a table of these means would lead with."""
     score = Score(UNNAMED, {name: np.array([mean]) for name, mean in means.items()})
-    known = tuple(metric for metric in metrics if metric.name in means)
-    lead = Comparison("", (score,), known).shown()[0]
+    known = tuple(metric for metric in rules.metrics if metric.name in means) if rules else ()
+    named = (metric for metric in known if rules and metric.name == rules.progress)
+    lead = next(named, None) or Comparison("", (score,), known).shown()[0]
     return f"{lead.label} {means[lead.name] * lead.scale:.4g}"
 
 

@@ -5,6 +5,7 @@ lanes alike. It returns its value, then its gradient by each thing that the netw
 then a tuple of figures to log. JAX differentiates the value, and compiled code uses the gradients.
 
     POLICY        (xp, log_prob, entropy, old_log_prob, advantage, coefficients)
+    CHANCES       (xp, log_prob, target), for each action of one choice, and summed over them
     VALUE         (xp, value, target, coefficients)
     ACTION_VALUE  (xp, value, reward, discount, next_value)
 """
@@ -16,7 +17,7 @@ import numpy as np
 
 from pocketrl.base.arrays import Array
 
-POLICY, VALUE, ACTION_VALUE = "policy", "value", "action value"
+POLICY, CHANCES, VALUE, ACTION_VALUE = "policy", "chances", "value", "action value"
 PolicyTerms = tuple[Array, Array, Array, tuple[Array, ...]]
 ValueTerms = tuple[Array, Array, tuple[Array, ...]]
 
@@ -44,7 +45,7 @@ class Batch(NamedTuple):
 
     frames: Array  # observations, one after the other
     slots: np.ndarray  # [rows, parts]: the frames that are stacked into each row's input
-    actions: np.ndarray  # [rows, width]
+    actions: np.ndarray  # [rows, width] or, for `CHANCES`, [rows, actions] of targets
     masks: np.ndarray  # [rows, actions or 0]: the legal actions or, for values, the next ones
     weights: np.ndarray  # of each row in the mean
     old_log_probs: np.ndarray = _NONE

@@ -21,6 +21,12 @@ def masked(xp: Namespace, scores: Array, mask: Array | None) -> Array:
     return scores if mask is None else xp.where(mask, scores, ILLEGAL)
 
 
+def softmax(scores: np.ndarray) -> np.ndarray:
+    odds = np.exp(np.maximum(scores - scores.max(axis=-1, keepdims=True), -60))
+    odds *= odds > 1e-20
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
 def pick(xp: Namespace, values: Array, index: Array) -> Array:
     """Return `values[b, index[b]]`, as a sum, whose gradient needs no slow scatter."""
     return xp.where(index[..., None] == xp.arange(values.shape[-1]), values, 0).sum(axis=-1)

@@ -94,6 +94,7 @@ class World:
     time_limit: int | None = None  # frames, after which the runner cuts the episode off
     winnable: bool = False  # whether `info["is_success"]` is reported
     metrics: tuple[Metric, ...] = ()
+    progress: str = ""  # a metric to show while training, in place of the return
     baselines: tuple[str, ...] = ()
     # For reports: a sentence on each baseline and planner, and on the "return" and the "picture".
     explanations: Mapping[str, str] = field(default_factory=dict)

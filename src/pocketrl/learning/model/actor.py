@@ -13,6 +13,7 @@ from pocketrl.learning.model.networks import Fitted
 from pocketrl.learning.model.planner import Options
 from pocketrl.learning.model.world import World
 from pocketrl.policy import Interface, Network, Policy
+from pocketrl.policy.distributions import softmax
 from pocketrl.policy.layers import Dense, Flatten, Layer
 
 RATE, FINE_TUNING_RATE = 1e-2, 2e-3
@@ -21,12 +22,6 @@ STEPS, GOOD_ENOUGH = 150, 0.005  # of one session; a regret, as a share of the s
 NEAR = 0.2  # the regret within which a policy file is only fine-tuned
 DECAY = 0.1  # of the weights, without which they grow until nothing moves them
 LOG_STD = -3.0  # of a continuous policy that is sampled
-
-
-def softmax(scores: np.ndarray) -> np.ndarray:
-    odds = np.exp(np.maximum(scores - scores.max(axis=-1, keepdims=True), -60))
-    odds *= odds > 1e-20
-    return odds / odds.sum(axis=-1, keepdims=True)
 
 
 class Lesson(NamedTuple):

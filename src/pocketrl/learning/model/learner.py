@@ -18,7 +18,7 @@ from pocketrl.learning.learner import (
     hidden_widths,
     known_scaling,
 )
-from pocketrl.learning.model.actor import Actor, Lesson, softmax
+from pocketrl.learning.model.actor import Actor, Lesson
 from pocketrl.learning.model.imagining import (
     beside_prior,
     imagined_states,
@@ -28,6 +28,7 @@ from pocketrl.learning.model.imagining import (
 from pocketrl.learning.model.planner import CAREFUL, HOPEFUL, Options, Planner
 from pocketrl.learning.model.world import World
 from pocketrl.policy import Interface, Policy
+from pocketrl.policy.distributions import softmax
 
 WINDOW = 8192  # the latest steps, to which the model is fitted
 FEWEST = 6  # steps between two fits

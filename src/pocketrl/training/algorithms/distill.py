@@ -7,9 +7,13 @@ import numpy as np
 from pocketrl.base.arrays import Array, Namespace
 from pocketrl.base.errors import PocketError
 from pocketrl.base.kernel import kernel
-from pocketrl.learning.losses import POLICY, Coefficients, Loss, PolicyTerms
+from pocketrl.learning.losses import CHANCES, POLICY, Coefficients, Loss, PolicyTerms, ValueTerms
 from pocketrl.policy import Policy
+from pocketrl.policy.acting import Behaviour
+from pocketrl.policy.distributions import masked, softmax
 from pocketrl.training.settings import Settings, setting
+
+DRAWING = 0.5  # the share of rounds in which the pupil draws its actions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,13 +42,25 @@ def start(teacher: Policy) -> Loss:
     return LOSS
 
 
-def label(uniform: np.ndarray, best: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-    """Return the teacher's best action or, half of the time, one that it drew.
+def label(teacher: Policy, features: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+    """Return the chance that the teacher gives to each action, as [B, A].
 
-    Those that it draws show what is nearly as good, so the pupil need not tell apart what it cannot
-    see. Alone, they would leave no clear favourite where the teacher cares little.
+    That shows what is nearly as good, so the pupil need not tell apart what it cannot see (Rusu et
+    al., 2016). A teacher that never drew its actions vouches only for its best.
     """
-    return np.where(uniform < 0.5, best, drawn)
+    scores = masked(np, teacher.network(np, teacher.weights, features), legal)
+    if teacher.head == "logits" and teacher.training.get("algo") != "es":
+        return softmax(scores)
+    return scores.argmax(axis=1, keepdims=True) == np.arange(scores.shape[1])
+
+
+def behaviour(uniform: float) -> Behaviour:
+    """Return how the pupil acts for one round.
+
+    Drawing its actions, it strays and learns to recover. Taking its best, it meets the states in
+    which it will be used.
+    """
+    return Behaviour(sample=uniform < DRAWING)
 
 
 def act(
@@ -55,7 +71,13 @@ def act(
 
 
 @kernel
-def loss(
+def loss(xp: Namespace, log_prob: Array, taught: Array) -> ValueTerms:
+    """One action's part of the cross-entropy from the teacher's chances."""
+    return -taught * log_prob, -taught, (-taught * log_prob,)
+
+
+@kernel
+def cloning_loss(
     xp: Namespace,
     log_prob: Array,
     entropy: Array,
@@ -63,7 +85,7 @@ def loss(
     advantage: Array,
     coefficients: Coefficients,
 ) -> PolicyTerms:
-    """The cross-entropy of the given action. A bonus for entropy keeps the others in play."""
+    """The cross-entropy of a route's action. A bonus for entropy keeps the others in play."""
     one = 0 * entropy + 1
     return (
         -log_prob - coefficients.entropy * entropy,
@@ -73,4 +95,5 @@ def loss(
     )
 
 
-LOSS = Loss(POLICY, loss, ("policy_loss",))
+LOSS = Loss(CHANCES, loss, ("policy_loss",))
+CLONING_LOSS = Loss(POLICY, cloning_loss, ("policy_loss",))

@@ -22,10 +22,9 @@ from pocketrl.training.explore.search import Route
 
 
 class TaughtActor:
-    """Lets the pupil or its teacher act, and notes in `taught` what the teacher would have done.
+    """Lets the pupil or its teacher act, and notes in `taught` the teacher's chance of each action.
 
     The teacher looks at a second set of copies, which snapshots keep level with the pupil's.
-    The pupil draws its actions, so it strays and learns to recover.
     """
 
     def __init__(
@@ -36,10 +35,10 @@ class TaughtActor:
         shadow: BatchedEnv,
     ) -> None:
         self._settings, self._teacher, self._env, self._shadow = settings, teacher, env, shadow
+        self.taught = np.zeros((settings.horizon * env.count, env.action_count), np.float32)
 
     def attach(self, make_pupil: ActorMaker, decisions: Decisions) -> Actor:
         self._pupil, self._actions = make_pupil(decisions), decisions.actions[:, 0]
-        self.taught = np.zeros_like(self._actions)
         return self
 
     def prepare(self, behaviour: Behaviour, key: int) -> None:
@@ -49,13 +48,11 @@ class TaughtActor:
     def act(self, first: int, last: int) -> None:
         shadow = self._shadow
         shadow.restore(self._env.snapshot())
-        choose = partial(self._teacher.act, shadow.observations, shadow.masks, rng=self._rng)
-        uniform = self._rng.random(last - first)
-        taught = distill.label(uniform, choose(deterministic=True), choose(deterministic=False))
-        self.taught[first:last] = taught
+        self.taught[first:last] = distill.label(self._teacher, shadow.observations, shadow.masks)
         self._pupil.act(first, last)
         uniform, own = self._rng.random(last - first), self._actions[first:last]
-        own[:] = distill.act(self._settings, self._env.steps, uniform, taught, own)
+        best = self.taught[first:last].argmax(axis=1)
+        own[:] = distill.act(self._settings, self._env.steps, uniform, best, own)
 
 
 class DistillationTrainer(RolloutTrainer):
@@ -78,16 +75,16 @@ class DistillationTrainer(RolloutTrainer):
 
     def opened(self, rollout: Rollout) -> None:
         capacity, store = self.settings.replay, frame_store(self.task)
+        labelled = rollout._replace(actions=self._taught.taught.reshape(*rollout.rewards.shape, -1))
         self.replay = Replay(
-            self.env, rollout, capacity=capacity, rows=self._order.size, store=store
+            self.env, labelled, capacity=capacity, rows=self._order.size, store=store
         )
 
     def restarted(self, route: Route | None) -> None:
         self.replay.restart()
 
     def learn(self, progress: float) -> dict[str, float]:
-        rollout, replay = self.collect(Behaviour(sample=True)), self.replay
-        rollout.actions.reshape(-1)[:] = self._taught.taught
+        rollout, replay = self.collect(distill.behaviour(self.rng.random())), self.replay
         replay.add(rollout)
         batch = replay.draw(new_key(self.rng))
         batch.masks[:] = replay.slots.masks[replay.drawn]  # in place of the next step's
@@ -113,4 +110,7 @@ class DistillationTrainer(RolloutTrainer):
         like = self.replay.batch.frames
         data = zlib.decompressobj().decompress(arrays["packed_frames"].data, like.nbytes)
         frames = np.ndarray(like.shape, like.dtype, data)
-        self.replay.load_arrays({**arrays, "replay.frames": frames})
+        labels = arrays["replay.actions"]
+        if labels.ndim == 1:  # version 2 has the teacher's best action alone
+            labels = np.eye(self.env.action_count)[labels]
+        self.replay.load_arrays({**arrays, "replay.frames": frames, "replay.actions": labels})

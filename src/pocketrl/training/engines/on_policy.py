@@ -35,7 +35,7 @@ class OnPolicyTrainer(RolloutTrainer):
         self.critic = self.networks.get("critic", self.actor)
         losses = [(self.actor, algorithm.POLICY_LOSS), (self.critic, algorithm.VALUE_LOSS)]
         self._optimize = self.engine.optimizer(losses)
-        self._imitate = self.engine.optimizer([(self.actor, distill.LOSS)])
+        self._imitate = self.engine.optimizer([(self.actor, distill.CLONING_LOSS)])
         self._lesson: Batch | None = None
         self._lesson_order = np.zeros((0, CLONING_BATCH), np.int64)
         self.pace = fine_tuning.FIRST if self.task.start else fine_tuning.FREE

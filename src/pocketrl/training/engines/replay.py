@@ -80,7 +80,7 @@ class Replay:
         width = 0 if env.masks is None else env.action_count
         numbers = rollout.actions.shape[2]  # of one action
         self._has_any = False
-        self._is_one_choice = env.interface.actions.is_one_choice
+        self._is_one_choice = env.interface.actions.is_one_choice and numbers == 1
         self.slots = Slots(
             np.ones((size, width), np.uint8),
             np.zeros(size, np.int8),

@@ -170,14 +170,14 @@ class Session:
         return self.validator.aim if self.reached else "budget"
 
     def _progress(self, share: float, row: Row) -> Progress:
-        trainer, rules = self.trainer, self.factory.rules
+        trainer = self.trainer
         kept = self.best.training if self.best else {}
         best = {k.removeprefix("check_"): v for k, v in kept.items() if k.startswith("check_")}
         status = f"{trainer.steps:,} steps"
         if "cells" in row:
             status += f", searching ({row['cells']:,} cells)"
         elif "return" in best:
-            status += f", best {lead_figure(best, rules.metrics if rules else ())}"
+            status += f", best {lead_figure(best, self.factory.rules)}"
         return Progress(
             trainer.steps, self.seconds, share, row, best.get("return"), trainer.policy, status
         )

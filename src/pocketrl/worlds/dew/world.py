@@ -153,6 +153,7 @@ def make(
     state, level = pack(scenarios, np.array(settings, SETTINGS))
     playing = span_rules if by_gips or not set(names) <= set(columns.FOR_ANY_CLUSTER) else rules
     name = "dew-paper" if preset else f"dew-{goal}" if by_gips else "dew"
+    is_penalised = goal == "throughput" or allowed < 1
     world = World(
         name=name,
         settings=tuned("dew", "dew", name if by_gips else "dew-turnaround"),
@@ -169,7 +170,8 @@ def make(
         legal=playing.legal,
         measure=scores.measure,
         choose=playing.choose,
-        metrics=_metrics(goal, is_penalised=goal == "throughput" or allowed < 1),
+        metrics=_metrics(goal, is_penalised=is_penalised),
+        progress=PENALISED_GIPS.name if is_penalised else "gips" if by_gips else "",
         explanations=EXPLANATIONS,
         # The paper's heuristics read the simulator's devices, so the forecast has only greedy.
         baselines=rules.BASELINES[rules.GREEDY :] if forecast else rules.BASELINES,

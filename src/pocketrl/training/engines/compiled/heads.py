@@ -15,11 +15,12 @@ from pocketrl.compiled import lanes
 from pocketrl.compiled.lanes import WIDTH, Lanes, load, store
 from pocketrl.compiled.program import TILE, Program
 from pocketrl.compiled.routine import Routine, call
-from pocketrl.learning.losses import ACTION_VALUE, POLICY, VALUE, Batch, Coefficients
+from pocketrl.learning.losses import ACTION_VALUE, CHANCES, POLICY, VALUE, Batch, Coefficients
 from pocketrl.policy.distributions import HALF_LOG_TAU, ILLEGAL
 
 loss: Any = None
 NEGLIGIBLE = -30.0  # odds below e to this count as 0, since subnormal numbers are slow on many CPUs
+LEAST_CHANCE = math.exp(NEGLIGIBLE)
 SPARE_ROWS = 4  # of a thread's `columns`, besides one for each number of an action
 
 
@@ -138,6 +139,30 @@ def policy_head(start: int, count: int, shard: int, thread: int, head: Head) -> 
             _gaussian_back(head, outputs + lane, shard, grads)
         else:
             _categorical_back(head, outputs + lane, actions + lane, grads)
+
+
+@kernel
+def chances_head(start: int, count: int, shard: int, thread: int, head: Head) -> None:
+    work, plan, columns = head.program.workspace, head.program.plans[0], head.columns
+    outputs = _run(head, head.batch.slots, start, count, 0, thread)
+    _mask(head, outputs, start, count)
+    weights = _gather(head, head.batch.weights, start, count, thread, 0)
+    targets = _gather_actions(head, start, count, thread)
+    for lane in range(0, count, WIDTH):
+        _categorical(head, outputs + lane, targets + lane)  # for its probabilities alone
+        share, total = load(columns, weights + lane) * (1 / head.minibatch), lanes.full(0)
+        for action in range(head.edges[1]):
+            at = outputs + lane + action * plan.tile
+            chance = lanes.maximum(load(work, at + plan.gradients), LEAST_CHANCE)
+            target = load(columns, targets + lane + action * TILE)
+            _, by_log_prob, figures = loss(lanes, lanes.log(chance), target)
+            _note(head, shard, share, figures)
+            store(work, at, by_log_prob)
+            total += by_log_prob
+        for action in range(head.edges[1]):
+            at = outputs + lane + action * plan.tile
+            by_logit = load(work, at) - total * load(work, at + plan.gradients)
+            store(work, at + plan.gradients, share * by_logit)
 
 
 @kernel
@@ -266,4 +291,9 @@ def _pick(head: Head, outputs: int, chosen: Lanes) -> Lanes:
     return picked
 
 
-HEADS = {POLICY: policy_head, VALUE: value_head, ACTION_VALUE: action_value_head}
+HEADS = {
+    POLICY: policy_head,
+    CHANCES: chances_head,
+    VALUE: value_head,
+    ACTION_VALUE: action_value_head,
+}

@@ -12,10 +12,10 @@ import numpy as np
 from pocketrl.base.arrays import Array
 from pocketrl.base.cores import cores
 from pocketrl.learning.adam import TrainState, descend
-from pocketrl.learning.losses import ACTION_VALUE, POLICY, VALUE, Batch, Coefficients, Loss
+from pocketrl.learning.losses import ACTION_VALUE, CHANCES, POLICY, VALUE, Batch, Coefficients, Loss
 from pocketrl.learning.targets import next_value
 from pocketrl.policy import Actions
-from pocketrl.policy.distributions import pick
+from pocketrl.policy.distributions import masked, pick
 from pocketrl.policy.flat import FlatLayout
 from pocketrl.policy.layers import LayerWeights
 from pocketrl.policy.network import Weights
@@ -164,6 +164,10 @@ def _total_loss(
             )
             given = rows.get("old_log_probs"), rows.get("advantages")
             value, *_, own = loss.function(jnp, *predicted, *given, coefficients)
+        elif loss.head == CHANCES:
+            log_probs = jax.nn.log_softmax(masked(jnp, outputs, _legal(rows)))
+            terms = loss.function(jnp, log_probs, rows["actions"])
+            value, _, own = jax.tree.map(partial(jnp.sum, axis=-1), terms)
         elif loss.head == VALUE:
             value, _, own = loss.function(jnp, outputs[:, -1], rows["targets"], coefficients)
         else:
