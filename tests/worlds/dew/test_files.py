@@ -192,8 +192,11 @@ def test_numbering_passes_over_a_name_that_is_taken(tmp_path):
     assert names == ["lg-l9-2", "lg-l9-3", "lg-l9-1"]
 
 
-def test_a_cnf_job_file_may_be_padded_by_a_spreadsheet(tmp_path):
-    jobs = load(write_cnf(tmp_path, "jobs", "\n", ";;\r\n;;;;;;\r\n")).workload
+@pytest.mark.parametrize(
+    "old, new", [("\n", ";;\r\n;;;;;;\r\n"), ("8;1000;1;1;1", "8;1000;1;1;1\nTotal;61000;2;2;2")]
+)
+def test_a_cnf_job_file_may_be_padded_or_summed_by_a_spreadsheet(tmp_path, old, new):
+    jobs = load(write_cnf(tmp_path, "jobs", old, new)).workload
     assert (jobs.ids, jobs.jobs["ops"].tolist()) == (["7", "8"], [60000, 1000])
 
 

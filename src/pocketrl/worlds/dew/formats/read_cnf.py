@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pocketrl.base.errors import unknown
+from pocketrl.base.sheet import TOTAL
 from pocketrl.base.text import Place, read_lines
 from pocketrl.worlds.dew.formats.reading import device_name, job_list, signal
 from pocketrl.worlds.dew.simulator import scenario
@@ -204,7 +205,7 @@ def _jobs(path: Path, named_at: Place) -> JobList:
     ids: list[str] = []
     rows = []
     for line in _lines(path, named_at):
-        if line[1][-1] == "END_JOB_BURST":
+        if line[1][-1] == "END_JOB_BURST" or TOTAL.fullmatch(line[1][0]):
             continue
         line[0].check_count("jobs", len(ids) + 1, scenario.MAX_JOBS)
         label, ops, arrival, *sizes = _fields(line, "id;ops;arrival ms;input bytes;output bytes")
