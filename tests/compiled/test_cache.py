@@ -114,3 +114,31 @@ def test_a_warm_run_of_a_dense_network_loads_no_jax(tmp_path):
     assert (
         subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).strip() == b"False"
     )
+
+
+# `total` is too long to be inlined. Each record is the first that its own process meets.
+TWO_RECORDS = f"""
+import os, sys
+from pocketrl.compiled.cache import jit
+@kernel
+def total(record): return {" + ".join(f"math.tanh(record.x * {k})" for k in range(50, 150))}
+@kernel
+def a(rows): return total(rows[0]) + total(rows[1])
+@kernel
+def b(rows): return total(rows[0]) + total(rows[1])
+ROWS = {{
+    "a": np.array([(1, -1)] * 2, [("x", "f8"), ("y", "f8")]),
+    "b": np.array([(-1, 1)] * 2, [("y", "f8"), ("x", "f8")]),
+}}
+for name in os.environ["NAMES"]:
+    compiled = jit(globals()[name])
+    print(compiled(ROWS[name]), len(compiled.stats.cache_hits))
+sys.exit()
+"""
+
+
+def test_kernels_that_other_processes_compiled_never_run_each_others_code(tmp_path):
+    """Otherwise `b` calls the `total` that was compiled for `a`, reads y for x, and gives -200."""
+    for name in "ab":
+        assert run(tmp_path, TWO_RECORDS, NAMES=name) == ["200.0", "0"]
+    assert run(tmp_path, TWO_RECORDS, NAMES="ab") == ["200.0", "1", "200.0", "1"]

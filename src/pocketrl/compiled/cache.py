@@ -1,6 +1,10 @@
 """Compiles kernels with Numba, and keeps their machine code on disk."""
 
 import functools
+import itertools
+import os
+import secrets
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import FunctionType
@@ -8,6 +12,7 @@ from typing import Any
 
 import numba
 from llvmlite import binding
+from numba.core.bytecode import FunctionIdentity
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.dispatcher import Dispatcher
 from numba.extending import register_jitable
@@ -18,6 +23,21 @@ from pocketrl.compiled.fingerprint import UNTRACKED, fingerprint
 # Without Numba's runtime, arrays carry no reference counts and allocating is a compile error.
 # NumPy's error model drops the zero check before each division.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def _number_functions_apart() -> None:
+    """Give the functions that this process compiles names that no other process has used.
+
+    Numba names one by a serial number and by the serial numbers of its records, and both start
+    again in each process. Code from the cache is linked by name, so a world could call a helper
+    that was compiled for another world's records.
+    """
+    FunctionIdentity._unique_ids = itertools.count(secrets.randbits(62))
+
+
+_number_functions_apart()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_number_functions_apart)
 
 
 @functools.cache
@@ -44,7 +64,8 @@ def instantiate(template: Callable[..., Any], **values: object) -> FunctionType:
         template.__code__, namespace, None, template.__defaults__, template.__closure__
     )
     # Compiled functions are linked by name, so each copy needs a name of its own.
-    own.__qualname__ = f"{own.__name__}_{fingerprint(kernel(own))}"
+    # This module decides how it is compiled, so it counts too.
+    own.__qualname__ = f"{own.__name__}_{fingerprint(kernel(own), sys.modules[__name__])}"
     return own
 
 
