@@ -1,6 +1,8 @@
 """The original simulator's messages, and one simulation that speaks them. All is big-endian."""
 
 import struct
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +12,7 @@ from pocketrl.worlds import loop
 from pocketrl.worlds.batch import Batch
 from pocketrl.worlds.dew.formats.reading import check_traffic
 from pocketrl.worlds.dew.simulator import scenario as limits
-from pocketrl.worlds.dew.simulator.events import COMPLETED, NONE, NOT_RETURNED, UNASSIGNED
+from pocketrl.worlds.dew.simulator.events import COMPLETED, NONE, NOT_RETURNED, OUTCOMES, UNASSIGNED
 from pocketrl.worlds.dew.simulator.scenario import Generator, Range, Scenario
 from pocketrl.worlds.dew.world import make
 
@@ -54,6 +56,33 @@ def generator(rule: tuple[int, ...], pace: tuple[int, ...]) -> Generator:
     return replace(jobs, ops=(0, 0) if mode == NO_OPS else (ONE_SECOND_OPS, ONE_SECOND_OPS))
 
 
+class _Awaited:
+    """Jobs that have yet to reach one of some outcomes.
+
+    A device's jobs do so in order, so a long backlog costs no more to watch than a short one.
+    """
+
+    def __init__(self, tasks: np.ndarray, devices: int, outcomes: tuple[int, ...]) -> None:
+        self._devices, self._outcomes = tasks["device"], tasks["outcome"]
+        self._is_reached = np.isin(np.arange(len(OUTCOMES)), outcomes)
+        self._queues: list[deque[int]] = [deque() for _ in range(devices)]
+        self._firsts = np.full(devices, NONE)
+
+    def add(self, job: int) -> None:
+        queue = self._queues[device := self._devices[job]]
+        queue.append(job)
+        self._firsts[device] = queue[0]
+
+    def take(self) -> Iterator[int]:
+        """Yield those that have reached it since last time."""
+        has_news = (self._firsts != NONE) & self._is_reached[self._outcomes[self._firsts]]
+        for device in has_news.nonzero()[0]:
+            queue = self._queues[device]
+            while queue and self._is_reached[self._outcomes[queue[0]]]:
+                yield queue.popleft()
+            self._firsts[device] = queue[0] if queue else NONE
+
+
 class Simulation:
     """One copy of a scenario. Each method returns the message that the client gets next."""
 
@@ -73,10 +102,11 @@ class Simulation:
 
     def begin(self, seed: int) -> bytes:
         self._batch.reset([seed])
-        self._open = np.zeros(0, int)  # jobs whose fate is not counted yet
+        self._unfinished = _Awaited(self._tasks, len(self._devices), (COMPLETED, NOT_RETURNED))
+        self._unreturned = _Awaited(self._tasks, len(self._devices), (COMPLETED,))
         self._counted, self._mark = 0, (0, 0)
         self._completed = self._completed_ops = self._last_finish = 0
-        self._rate_sum, self._rated = np.float32(0), np.zeros(len(self._tasks), bool)
+        self._rate_sum = np.float32(0)
         return self._next(first=True)
 
     def place(self, device_id: int) -> bytes:
@@ -125,18 +155,16 @@ class Simulation:
         mark = (placed - int(self._episode["held"]), placed - int(self._counts.sum()))
         if mark == self._mark:
             return placed
-        rows = np.append(self._open, np.arange(self._counted, placed))
+        for job in range(self._counted, placed):
+            if self._tasks["outcome"][job] != UNASSIGNED:
+                self._unfinished.add(job)
+                self._unreturned.add(job)
         self._mark, self._counted = mark, placed
-        outcomes = self._tasks["outcome"][rows]
-        back = outcomes == COMPLETED
-        fresh = rows[(back | (outcomes == NOT_RETURNED)) & ~self._rated[rows]]
-        self._rated[fresh] = True
-        for task in self._tasks[fresh[np.argsort(self._tasks["finish"][fresh], kind="stable")]]:
+        for job in sorted(self._unfinished.take(), key=lambda k: (self._tasks["finish"][k], k)):
+            task = self._tasks[job]
             self._rate_sum += np.float32(task["ops"] / max(task["finish"] - task["arrival"], 1))
             self._last_finish = int(task["finish"])
-        self._completed += int(back.sum())
-        self._completed_ops += sum(map(int, self._tasks["ops"][rows[back]]))
-        self._open = rows[
-            ~back & (outcomes != UNASSIGNED) & self._alive[self._tasks["device"][rows]]
-        ]
+        for job in self._unreturned.take():
+            self._completed += 1
+            self._completed_ops += int(self._tasks["ops"][job])
         return placed
