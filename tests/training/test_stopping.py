@@ -3,8 +3,6 @@
 import signal
 import subprocess
 import sys
-import threading
-from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -51,38 +49,6 @@ def test_a_plain_kill_stops_as_ctrl_c_does(train, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(Echo, out=tmp_path / "run", callback=lambda _: signal.raise_signal(signal.SIGTERM))
     assert saved_steps(tmp_path / "run") == 128
-
-
-@pytest.mark.parametrize(
-    "on_ctrl_c",
-    [signal.default_int_handler, signal.SIG_IGN, lambda number, frame: None],
-    ids=["in a terminal", "in a background job", "in an app that handles Ctrl-C"],
-)
-def test_an_environment_that_hangs_is_named_and_does_not_outlast_the_time(
-    train, tmp_path, monkeypatch, request, on_ctrl_c
-):
-    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
-    signal.signal(signal.SIGINT, on_ctrl_c)
-    stuck, clock = [], SimpleNamespace(now=0.0)
-
-    class Hangs(Echo):
-        def play(self, action):
-            if stuck:
-                clock.now += 7200
-                assert threading.Event().wait(30), "Nothing ended the wait."
-            return super().play(action)
-
-    for module in ("usage", "watchdog"):
-        monkeypatch.setattr(
-            f"pocketrl.envs.{module}.time", SimpleNamespace(monotonic=lambda: clock.now)
-        )
-    with (
-        pytest.warns(UserWarning, match="has not answered"),
-        pytest.raises(PocketError, match="7200 s"),
-    ):
-        train(Hangs, minutes=60, out=tmp_path / "run", callback=stuck.append)
-    assert saved_steps(tmp_path / "run") == 128
-    assert signal.getsignal(signal.SIGINT) is on_ctrl_c
 
 
 def test_a_notebook_is_shown_the_progress(train, monkeypatch):

@@ -46,7 +46,7 @@ def evaluate(
         )
     factory = EnvFactory(world, options)
     factory.usage.single = bool(settings)
-    with closing(factory.usage), watching_for_hangs(factory.usage):
+    with watching_for_hangs(factory.usage), closing(factory.usage):
         return compare(factory, entrants, episodes, seed, max_steps)
 
 

@@ -59,7 +59,7 @@ def in_world(policy: Policy, world: str | None, options: Mapping[str, Any]) -> Q
     """Calibrate and play in a world, by default the one in which the policy trained."""
     plain = program_of(policy)
     factory = _own_world(policy, options) if world is None else EnvFactory(world, options)
-    with closing(factory.usage), watching_for_hangs(factory.usage):
+    with watching_for_hangs(factory.usage), closing(factory.usage):
         entrant = resolve(policy, factory)
         observations = calibration(entrant, plain)
         program = program_of(policy, observations)

@@ -1,8 +1,7 @@
 """`pocketrl.train`."""
 
-import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from pocketrl.api.notebook import notebook_progress
 from pocketrl.api.planning import Request, plan_anew, plan_resumed
 from pocketrl.api.reporting import for_summaries, report_run
 from pocketrl.api.summary import report_runs
-from pocketrl.base.checks import count
+from pocketrl.base.checks import count, number
 from pocketrl.envs.factory import EnvFactory, WorldLike
 from pocketrl.envs.watchdog import watching_for_hangs
 from pocketrl.evaluation.scores import Comparison, compare
@@ -100,8 +99,9 @@ def train(
         seeds=None if seeds is None else count("seeds", seeds, MAX_SEEDS),
         start_from=start_from,
     )
-    with closing(factory.usage):
-        return _train(factory, request, out, resume, callback)
+    with watching_for_hangs(factory.usage) as limit_to, closing(factory.usage):
+        limit_to(None if minutes is None else number("minutes", minutes))
+        return _train(factory, request, out, resume, callback, limit_to)
 
 
 def _train(
@@ -110,6 +110,7 @@ def _train(
     out: str | os.PathLike[str] | None,
     resume: bool,
     callback: "Callback | None",
+    limit_to: Callable[[float | None], None],
 ) -> Run | list[Run]:
     path = Path(out or latest_folder(factory.name)) if resume else None
     if path:
@@ -123,8 +124,8 @@ def _train(
     for k in range(seeds or 1):
         each = replace(plan, seed=plan.seed + k)
         own = f"seed-{each.seed}" if seeds else ""
+        limit_to(plan.minutes)
         with ExitStack() as stack:
-            stack.enter_context(watching_for_hangs(factory.usage, 60 * (plan.minutes or math.inf)))
             if is_claimed := bool(path and (path / own).is_dir()):  # before a robot is opened
                 assert path
                 stack.enter_context(Folder(path / own).claimed())

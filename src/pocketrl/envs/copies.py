@@ -167,10 +167,14 @@ class Copies(VectorEnv):
         return self._call("advance", [actions[i, ...] for i in range(self.num_envs)])
 
     def close_extras(self, **kwargs: Any) -> None:
-        self.local.close()
-        if self.workers:
-            with warnings.catch_warnings(action="ignore"):  # of the call that was never answered
-                self.workers.close(timeout=5, terminate=not self._is_answered)
+        self.closed = True  # a close that hung is not tried again
+        with self._usage.in_setup(self.num_envs):
+            try:
+                self.local.close()
+            finally:
+                if self.workers:
+                    with warnings.catch_warnings(action="ignore"):  # of an unanswered call
+                        self.workers.close(timeout=5, terminate=not self._is_answered)
 
     def _call(self, method: str, argument: Any) -> Any:
         with self._usage:

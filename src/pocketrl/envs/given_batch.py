@@ -91,6 +91,10 @@ class GivenBatch(VectorWrapper):
             info["final_info"] = {**final, "figures": figures}
         return observations, rewards, terminated, truncated, info
 
+    def close(self, **kwargs: Any) -> None:
+        with self._usage.in_setup(self.num_envs):
+            self.env.close(**kwargs)
+
     def _with_masks(self, info: dict[str, Any], *, ask: bool) -> dict[str, Any]:
         key = next((key for key in MASK_KEYS if key in info), "")
         masks, given = info.get(key), info.get(f"_{key}", True)

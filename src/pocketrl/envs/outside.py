@@ -74,6 +74,10 @@ class OutsideEnv:
         self._name, self._maker, self._options, self._usage = name, maker, options, usage
 
     def open(self, count: int, *, restart: bool, seed: int, threads: int | None) -> VectorEnv:
+        with self._usage.in_setup(count):
+            return self._open(count, restart, seed, threads)
+
+    def _open(self, count: int, restart: bool, seed: int, threads: int | None) -> VectorEnv:
         sample, usage = self.sample, self._usage
         if sample.is_batch:
             made = self._make(num_envs=count, seed=seed)
@@ -90,7 +94,7 @@ class OutsideEnv:
     @cached_property
     def sample(self) -> Sample:
         """Look at one copy. The only copy of its kind is reset, but takes no step."""
-        with noting_draws() as drew:
+        with self._usage.in_setup(), noting_draws() as drew:
             # With no options to blame, an error in the user's own code keeps its traceback.
             blamed = Exception if self._options else (TypeError, gymnasium.error.Error)
             try:
