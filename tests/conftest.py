@@ -6,6 +6,10 @@ import pytest
 import pocketrl
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("first"))
+
+
 def pytest_sessionfinish(session):
     """CI has every program that a test needs, so there only a missing GPU excuses a skip."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")

@@ -39,6 +39,12 @@ def server(location):
         yield running
 
 
+@pytest.fixture(scope="module", autouse=True)
+def close_connections():
+    with HTTP:
+        yield
+
+
 class Device:
     def __init__(self, server, fleet=None, name="one", description=TABLE):
         self.server, self.fleet = server, fleet or server.fleet()

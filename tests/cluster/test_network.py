@@ -52,6 +52,8 @@ def test_a_listener_admits_only_its_own_members(tmp_path, caller):
         admitted = pool.submit(listener["ssl_context"].wrap_socket, near, server_side=True)
         with client.wrap_socket(far):
             assert (admitted.exception() is None) == (caller == "ours")
+        if caller == "ours":
+            admitted.result().close()
 
 
 def test_no_port_of_ours_is_open_to_other_users_of_this_machine(home):

@@ -3,9 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 HERE = Path(__file__).parent
 
 
+@pytest.mark.first
 def test_no_world_reaches_outside_an_array():
     """Run the conformance suite and every arcade win again, with Numba's bounds checks on."""
     # Unoptimised code compiles in half the time.
