@@ -1,5 +1,6 @@
 """The dew wire protocol, and the cloud's messages in both directions, on loopback."""
 
+import copy
 import io
 import json
 import logging
@@ -8,7 +9,7 @@ import struct
 import sys
 import threading
 import zlib
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import httpx
 import numpy as np
@@ -22,7 +23,7 @@ from pocketrl.cloud.models import Batch
 from pocketrl.cloud.tables import batches, fleets
 from pocketrl.device import Agent, Sensor
 from pocketrl.device.link import Client, Cloud
-from pocketrl.device.link.transport import Http, Reply
+from pocketrl.device.link.transport import Denied, Http, Reply
 from pocketrl.export.c import thin
 from pocketrl.export.c.flat import sealed
 from pocketrl.protocol import messages
@@ -30,7 +31,7 @@ from pocketrl.worlds.dew.formats import wire
 from pocketrl.worlds.dew.server import Server
 from tests.cloud.servers import in_thread
 from tests.export.test_client import heater
-from tests.fuzz.damage import WORDS, damaged_bytes, damaged_json, damaged_tree, fuzz, may_refuse
+from tests.fuzz.damage import WORDS, damaged_bytes, damaged_json, damaged_tree, fuzz
 from tests.policies import make_policy
 
 DEVICES = "client", "q-learning", "dqn", "model"
@@ -266,13 +267,8 @@ def replies(cloud):
     return recorded
 
 
-@fuzz(150)
-@given(st.sampled_from(DEVICES), st.data())
-def test_a_device_goes_on_acting_whatever_the_server_says(cloud, replies, monkeypatch, kind, data):
-    good = replies[kind]
-    spoiled = data.draw(st.sampled_from(sorted(good)))
-    status = data.draw(st.sampled_from([200] * 9 + [204, 304, 401, 413, 422, 500]))
-    wrong = Reply(status, data.draw(damaged_json(good[spoiled])))
+def misled_device(kind, cloud, monkeypatch, good, spoiled, wrong):
+    """Return a device that gets the reply `wrong` at the path `spoiled`, and else `good` ones."""
 
     def answer(self, path, body, headers):
         if (path := path.partition("?")[0]) == spoiled:
@@ -283,6 +279,44 @@ def test_a_device_goes_on_acting_whatever_the_server_says(cloud, replies, monkey
     monkeypatch.setattr(Http, "__call__", answer)
     monkeypatch.setattr("pocketrl.device.link.link.Link._start", lambda self: None)
     monkeypatch.setattr(logging.getLogger("pocketrl"), "disabled", True)
-    with may_refuse(), open_device(kind, Cloud(cloud.url, "pkrl_shared_" + "0" * 48)) as device:
+    return open_device(kind, Cloud(cloud.url, "pkrl_shared_" + "0" * 48))
+
+
+@fuzz(150)
+@given(st.sampled_from(DEVICES), st.data())
+def test_a_device_goes_on_acting_whatever_the_server_says(cloud, replies, monkeypatch, kind, data):
+    good = replies[kind]
+    spoiled = data.draw(st.sampled_from(sorted(good)))
+    status = data.draw(st.sampled_from([200] * 9 + [204, 304, 401, 413, 422, 500]))
+    wrong = Reply(status, data.draw(damaged_json(good[spoiled])))
+
+    # A client tells its caller that its fleet has denied it. An agent only logs that.
+    with (
+        suppress(Denied) if kind == "client" else nullcontext(),
+        misled_device(kind, cloud, monkeypatch, good, spoiled, wrong) as device,
+    ):
         assert live(device) in (0, 1)
         device.policy().save(io.BytesIO())
+
+
+@pytest.mark.parametrize(
+    ("change", "is_kept"),
+    [
+        ({}, True),
+        ({"ranges": [[0, 1], [0, 1]]}, False),
+        ({"sensors": [{"name": "x", "low": 0, "high": 3, "categories": 0.5}]}, False),
+    ],
+    ids=["as sent", "another kind of action", "half a category"],
+)
+def test_an_agent_keeps_only_a_version_that_it_can_run(
+    cloud, replies, monkeypatch, change, is_kept
+):
+    good = replies["model"]
+    reply = copy.deepcopy(good["/v1/sync"])
+    for recipe in reply["recipes"].values():
+        recipe["description"] |= change
+    wrong = Reply(200, json.dumps(reply).encode())
+
+    with misled_device("model", cloud, monkeypatch, good, "/v1/sync", wrong) as agent:
+        assert live(agent) in (0, 1)
+        assert bool(agent.link.following) == is_kept

@@ -19,7 +19,6 @@ from pocketrl.base.archive import write_archive
 from pocketrl.cluster.batch import Batch
 from pocketrl.cluster.table import read_commands
 from pocketrl.export import export
-from pocketrl.policy import Field
 from pocketrl.training.runs.folder import Folder
 from pocketrl.training.runs.study import find_runs, group_runs
 from tests.fuzz.damage import (
@@ -109,11 +108,6 @@ def test_a_policy_that_overflows_gets_no_header():
     with pytest.raises(PocketError, match="overflows float32"):
         export(policy, "a.h")
     assert not Path("a.h").exists()
-
-
-def test_a_field_takes_only_numbers():
-    with pytest.raises(PocketError, match="needs numbers"):
-        Field("x", start=[])
 
 
 @fuzz(60)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pocketrl.base.arrays import Array, Namespace
+from pocketrl.base.checks import number
 from pocketrl.base.errors import PocketError
 from pocketrl.policy.preprocessing import count_words, shrink
 
@@ -42,19 +43,25 @@ class Field:
     words: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("shape", "origin", "source"):
+        for name in ("origin", "source"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
+        sides = (self._whole("each side of the shape", side, 0) for side in self.shape)
+        object.__setattr__(self, "shape", tuple(sides))
+        object.__setattr__(self, "categories", self._whole("categories", self.categories, 0))
+        object.__setattr__(self, "start", self._whole("start", self.start, -math.inf))
         object.__setattr__(self, "ranges", tuple(map(tuple, self.ranges)))
-        bounds = [each for each in (self.low, self.high) if each is not None]
-        numbers = *self.shape, self.categories, self.start, *bounds
-        if not all(isinstance(each, Real) for each in numbers):
-            raise PocketError(f"Field {self.name!r} needs numbers for its shape and its range.")
+        if not all(isinstance(each, Real | None) for each in (self.low, self.high)):
+            raise PocketError(f"Field {self.name!r} needs numbers for its range.")
         if any(len(each) not in (0, self.size) for each in (self.ranges, self.origin)):
             raise PocketError(f"Field {self.name!r} needs a range and an origin for each number.")
         if (self.low is None) != (self.high is None):
             raise PocketError(f"Field {self.name!r} needs both low and high, or neither.")
         if self.low is not None and self.high is not None and not self.low < self.high:
             raise PocketError(f"Field {self.name!r} has low={self.low}, not below {self.high}.")
+
+    def _whole(self, what: str, value: float, least: float) -> int:
+        number(f"In field {self.name!r:.60}, {what}", value, least, whole=True)
+        return int(value)
 
     @property
     def size(self) -> int:

@@ -183,9 +183,6 @@ class Interface:
     def from_dict(cls, data: dict[str, Any]) -> "Interface":
         """Rebuild what `to_dict` and JSON made of an interface, unless it would fill the memory."""
         own = tuple(Field(**field) for field in data["inputs"]["fields"])
-        sides = [side for each in own for side in (*each.shape, each.categories)]
-        if not all(type(side) is int and side >= 0 for side in sides):
-            raise ValueError("a field's shape or categories are not whole numbers")
         if sum(each.size for each in own) > MAX_INPUTS:
             raise ValueError(TOO_LARGE)
         actions: dict[str, Any] = {

@@ -1,7 +1,6 @@
 """What a fleet has told a device to run, as the device keeps it."""
 
 import re
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,16 +17,13 @@ from pocketrl.protocol.recipes import Recipe
 
 
 class Model:
-    """One of a fleet's models, ready to act for an agent."""
+    """One of a fleet's models, ready to act for an agent. One that cannot is refused."""
 
     def __init__(self, recipe: Recipe, arrays: Arrays, agent: Layout) -> None:
-        self.recipe, self.arrays, self._agent = recipe, arrays, agent
-
-    @cached_property
-    def acting(self) -> Acting:
-        learner = self.recipe.learner()
-        learner.follow(self.arrays, 0)
-        return Acting(self._agent, self.recipe.layout.named_like(self._agent), learner)
+        self.recipe, self.arrays = recipe, arrays
+        learner = recipe.learner()
+        learner.follow(arrays, 0)
+        self.acting = Acting(agent, recipe.layout.named_like(agent), learner)
 
     def values(self, states: np.ndarray) -> np.ndarray:
         learner = self.acting.learner
