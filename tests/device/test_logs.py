@@ -82,6 +82,7 @@ def test_a_policy_is_trained_from_a_persons_own_table(make, tmp_path):
         "Fan log\n\n"
         + CLEAN.title().replace("Hall", "hall").replace("Study", "study").replace("O", "o"),
         re.sub(r"2026-03-(..) 09:00", lambda day: f"{46081 + int(day[1])}.375", CLEAN),
+        CLEAN.replace("hall,off", "hall.,Off."),
         CLEAN.replace(",-1", ",\N{MINUS SIGN}1"),
         CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n;;;;\r\n"),
         "\n".join([CLEAN.splitlines()[0], *CLEAN.splitlines()[:0:-1]]),

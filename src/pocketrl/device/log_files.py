@@ -143,6 +143,10 @@ def _categories(
     for cell in dict.fromkeys(cell for key in keys for cell in table.cells[key]):
         if cell.lower() not in missing:
             spellings.setdefault(cell.lower(), cell)
+    # A label with a full stop after it is that label, unless the policy tells the two apart.
+    stopped = {f"{label}.": label for label in spellings if not label.endswith(".")}
+    strays = stopped.keys() & spellings.keys() - {*map(str.lower, known)}
+    spellings = {label: each for label, each in spellings.items() if label not in strays}
     if len(spellings) > max(most, len(known)):
         raise Place(table.path).error(
             f"Column {table.names[keys[0]]!r} holds over {most} different texts, too many to be "
@@ -150,6 +154,7 @@ def _categories(
         )
     folded = [*dict.fromkeys([*map(str.lower, known), *sorted(spellings)])]
     places = {label: k for k, label in enumerate(folded)}
+    places |= {stray: places[stopped[stray]] for stray in strays}
     values = [[places.get(cell.lower(), np.nan) for cell in table.cells[key]] for key in keys]
     return [spellings[label] for label in folded], np.array(values, float).T
 
