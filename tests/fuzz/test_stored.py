@@ -6,6 +6,8 @@ import re
 import shutil
 import zipfile
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +34,7 @@ from tests.fuzz.damage import (
 from tests.policies import KINDS, make_observations, make_policy
 
 V1 = Path(__file__).parents[1] / "stored" / "v1"
+NOT_FINITE = re.compile(r"\b(nan|inf)f?\b")
 ARRAYS = st.builds(
     np.full,
     st.sampled_from([(), (0,), (1,), (8,), (3, 8), (8, 8), (0, 8)]),
@@ -92,22 +95,49 @@ def test_facts_of_training_that_others_go_by_are_checked(facts):
         Policy.load(file)
 
 
-def test_a_layer_of_negative_width_is_refused():
-    arrays = dict(np.load(io.BytesIO(FILES["per-device"])))
+def load_changed(kind, place, change):
+    """Load a policy after updating the part of its header that the keys `place` lead to."""
+    arrays = dict(np.load(io.BytesIO(FILES[kind])))
     header = json.loads(arrays.pop("header").tobytes())
-    header["layers"][2]["units"] = -1  # which would match any length
+    reduce(getitem, place, header).update(change)
     write_archive(file := io.BytesIO(), header, arrays)
-    with pytest.raises(PocketError, match="negative or too large"):
-        Policy.load(file)
+    return Policy.load(file)
+
+
+@pytest.mark.parametrize(
+    ("kind", "place", "change", "said"),
+    [
+        ("per-device", ["layers", 2], {"units": -1}, "negative"),  # -1 would match any length
+        ("stacked", ["layers", -1], {"units": 2.0}, "not a whole number"),
+        ("stacked", ["interface", "actions"], {"sizes": [1, 2]}, "contradict"),
+    ],
+)
+def test_a_wrong_size_in_the_header_is_refused(kind, place, change, said):
+    with pytest.raises(PocketError, match=said):
+        load_changed(kind, place, change)
+
+
+@pytest.mark.parametrize("high", [1e-320, 2**64, 1e300])
+def test_a_policy_with_any_range_is_exported_in_int8(high):
+    place = ["interface", "inputs", "fields", 1]
+    policy = load_changed("per-device dueling", place, {"low": 0, "high": high})
+    export(policy, "a.h", int8=make_observations(policy, np.random.default_rng(0), 32))
+    assert not NOT_FINITE.search(Path("a.h").read_text("ascii"))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_policy_that_overflows_gets_no_header():
-    policy = Policy.load(io.BytesIO(FILES["dense"]))
-    policy.weights[-1]["w"][:] = policy.weights[-1]["b"][:] = 3e38
+@pytest.mark.parametrize(
+    ("kind", "layer", "name", "is_int8"),
+    [("dense", -1, "a.h", False), ("dueling", -2, "a.bin", False), ("dueling", -3, "a.h", True)],
+    ids=["its outputs", "its merged layers", "a hidden layer in int8"],
+)
+def test_a_policy_that_overflows_is_not_exported(kind, layer, name, is_int8):
+    policy = Policy.load(io.BytesIO(FILES[kind]))
+    policy.weights[layer]["w"][:] = policy.weights[layer]["b"][:] = 3e38
+    seen = make_observations(policy, np.random.default_rng(0), 32) if is_int8 else None
     with pytest.raises(PocketError, match="overflows float32"):
-        export(policy, "a.h")
-    assert not Path("a.h").exists()
+        export(policy, name, int8=seen)
+    assert not Path(name).exists()
 
 
 @fuzz(60)
@@ -117,7 +147,7 @@ def test_a_policy_that_acts_is_refused_or_exported_to_c(whole, is_int8, data):
         seen = make_observations(policy, np.random.default_rng(0), 32) if is_int8 else None
         with may_refuse():
             export(policy, "a.h", int8=seen)
-            assert not re.search(r"\b(nan|inf)f?\b", Path("a.h").read_text("ascii"))
+            assert not NOT_FINITE.search(Path("a.h").read_text("ascii"))
 
 
 @fuzz(100)

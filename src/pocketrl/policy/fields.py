@@ -15,13 +15,16 @@ from pocketrl.base.checks import number
 from pocketrl.base.errors import PocketError
 from pocketrl.policy.preprocessing import count_words, shrink
 
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 
 @dataclass(frozen=True)
 class Field:
     """One named reading of a world or a sensor.
 
     With `low` and `high` it is scaled to -1..1. With `categories` it holds a whole number from
-    `start` on and is encoded one-hot. With neither it reaches the network as it is.
+    `start` on and is encoded one-hot. With neither it reaches the network as it is, and so it
+    does with a range that float32 cannot scale, such as 0 to infinity.
 
     The rest describe what outside environments need. `ranges` gives each number a first category
     and a count of its own. `origin` is taken off each number before it is rounded to float32. An
@@ -48,7 +51,7 @@ class Field:
         sides = (self._whole("each side of the shape", side, 0) for side in self.shape)
         object.__setattr__(self, "shape", tuple(sides))
         object.__setattr__(self, "categories", self._whole("categories", self.categories, 0))
-        object.__setattr__(self, "start", self._whole("start", self.start, -math.inf))
+        object.__setattr__(self, "start", self._whole("start", self.start, -(2**63)))
         object.__setattr__(self, "ranges", tuple(map(tuple, self.ranges)))
         if not all(isinstance(each, Real | None) for each in (self.low, self.high)):
             raise PocketError(f"Field {self.name!r} needs numbers for its range.")
@@ -56,11 +59,15 @@ class Field:
             raise PocketError(f"Field {self.name!r} needs a range and an origin for each number.")
         if (self.low is None) != (self.high is None):
             raise PocketError(f"Field {self.name!r} needs both low and high, or neither.")
-        if self.low is not None and self.high is not None and not self.low < self.high:
-            raise PocketError(f"Field {self.name!r} has low={self.low}, not below {self.high}.")
+        if self.low is not None and self.high is not None:
+            if not self.low < self.high:
+                raise PocketError(f"Field {self.name!r} has low={self.low}, not below {self.high}.")
+            if not _can_scale(float(self.low), float(self.high)):
+                object.__setattr__(self, "low", None)
+                object.__setattr__(self, "high", None)
 
     def _whole(self, what: str, value: float, least: float) -> int:
-        number(f"In field {self.name!r:.60}, {what}", value, least, whole=True)
+        number(f"In field {self.name!r:.60}, {what}", value, least, 2**64, whole=True)
         return int(value)
 
     @property
@@ -92,6 +99,10 @@ class Field:
             rows[:, 1], rows[:, ::2] = 1, self.ranges or (self.start, self.categories)
             rows[:, 0] -= self.origin or 0
         return rows
+
+
+def _can_scale(low: float, high: float) -> bool:
+    return abs(low + high) / 2 <= FLOAT32_MAX and high - low >= 2 / FLOAT32_MAX
 
 
 class Encoding(NamedTuple):
@@ -130,7 +141,7 @@ class Inputs:
     @cached_property
     def bounds(self) -> np.ndarray:
         """The least and the greatest value of each of `columns`, as two rows."""
-        return np.array([field.bounds for field in self.columns]).T
+        return np.array([field.bounds for field in self.columns], float).T
 
     @property
     def encoded_shape(self) -> tuple[int, ...]:

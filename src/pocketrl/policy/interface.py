@@ -49,6 +49,7 @@ class Actions:
             or not all(type(side) is int and side > 0 for side in (*self.shape, *self.sizes))
             or (self.dtype and np.dtype(self.dtype).kind not in "biuf")
             or numbers != wanted
+            or (self.sizes and self.kind != "multi")
             or len(self.low) not in bounds
             or not all(abs(bound) < largest for bound in (*self.low, *self.high))
         ):

@@ -4,7 +4,7 @@ Shapes leave out the batch: a layer works on the last axes of its input, whateve
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -47,7 +47,10 @@ class Layer:
     def from_dict(data: dict[str, Any]) -> "Layer":
         if any(isinstance(value, int | float) and not 0 <= value < 1e38 for value in data.values()):
             raise ValueError("a layer's size or limit is negative or too large")
-        return Layer.kinds[data["kind"]](**{k: v for k, v in data.items() if k != "kind"})
+        kind: Any = Layer.kinds[data["kind"]]
+        if any(each.type is int and type(data[each.name]) is not int for each in fields(kind)):
+            raise ValueError("a layer's size is not a whole number")
+        return kind(**{k: v for k, v in data.items() if k != "kind"})
 
 
 @dataclass(frozen=True)

@@ -91,8 +91,11 @@ def _calibrate(program: Program, observations: np.ndarray) -> dict[Kernel, _Stat
                 seen[kernel].add(x, is_real=is_real)
 
         runner = Runner(program, watch)
-        for batch in steps:
-            runner(batch)
+        with np.errstate(all="ignore"):
+            for batch in steps:
+                runner(batch)
+    if not all(np.isfinite(each.peak).all() for each in seen.values()):
+        raise PocketError("This policy overflows float32 on readings that it may be given.")
     return seen
 
 

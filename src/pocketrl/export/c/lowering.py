@@ -42,6 +42,9 @@ def lower(policy: Policy) -> Program:
     shapes = policy.network.shapes()
     for layer, weights, shape in zip(policy.layers, policy.weights, shapes, strict=False):
         x = builder.layer(layer, weights, x, shape)
+    dense = {op.kernel for op in builder.ops if isinstance(op.kernel, kernels.Dense)}
+    if not all(np.isfinite(array).all() for each in dense for array in (each.w, each.b)):
+        raise PocketError("This policy overflows float32 when its layers are merged for C.")
     return Program(policy, tuple(builder.ops), encoded, x, builder.input_scale)
 
 
