@@ -14,6 +14,7 @@ Namespace: TypeAlias = ModuleType  # `numpy`, `jax.numpy` or `compiled.lanes`, p
 Record: TypeAlias = Any  # one element of a structured array, or a named tuple of arrays
 
 CACHE_LINE = 64  # bytes
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: "DTypeLike" = np.float32) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from pocketrl.base.arrays import FLOAT32_MAX
 from pocketrl.policy import Actions, Field, Inputs, Interface, PocketError
 from pocketrl.policy.fields import reading_of
 
@@ -143,7 +144,7 @@ def _actions(space: spaces.Space) -> Actions:
     if isinstance(space, spaces.MultiBinary):
         return _choices(shape, np.zeros(shape, int), np.full(shape, 2), dtype)
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        largest = min(float(np.finfo(space.dtype).max), float(np.finfo(np.float32).max))
+        largest = min(float(np.finfo(space.dtype).max), FLOAT32_MAX)
         bounds = np.array([space.low.ravel(), space.high.ravel()], float)
         low, high = bounds.clip(-largest, largest).tolist()  # JSON has no infinity
         actions = Actions("continuous", (), (), shape, tuple(low), tuple(high), dtype=dtype)

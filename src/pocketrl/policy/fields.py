@@ -10,12 +10,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pocketrl.base.arrays import Array, Namespace
+from pocketrl.base.arrays import FLOAT32_MAX, Array, Namespace
 from pocketrl.base.checks import number
 from pocketrl.base.errors import PocketError
 from pocketrl.policy.preprocessing import count_words, shrink
-
-FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from pocketrl.base import checks
+from pocketrl.base.arrays import FLOAT32_MAX
 from pocketrl.base.cores import cores
 from pocketrl.base.errors import PocketError, unknown
 from pocketrl.compiled.cache import jit
@@ -324,8 +325,7 @@ def _frame_shape(world: World, obs_type: str, size: int | Sequence[int]) -> tupl
 def _observation_space(world: World, image: tuple[int, ...]) -> spaces.Box:
     if image:
         return spaces.Box(0, 255, image, np.uint8)
-    largest = float(np.finfo(np.float32).max)
-    low, high = world.interface().inputs.bounds.clip(-largest, largest).astype(np.float32)
+    low, high = world.interface().inputs.bounds.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
     if world.rows:
         low, high = np.tile(low, (world.rows, 1)), np.tile(high, (world.rows, 1))
     return spaces.Box(low, high, dtype=np.float32)

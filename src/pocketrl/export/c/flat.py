@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pocketrl.base.arrays import FLOAT32_MAX
 from pocketrl.base.errors import PocketError
 from pocketrl.export.c.kernels import Kernel, Pool, floats, words
 from pocketrl.export.c.program import Buffer, Program, Span
@@ -121,8 +122,8 @@ def _codings(program: Program) -> list[bytes]:
 def _actions(actions: Actions) -> bytes:
     if actions.kind == "continuous":
         is_whole = actions.numpy_dtype.kind != "f"
-        limit = np.finfo(np.float32).max
-        rows = np.array([*actions.centre_and_reach, actions.low, actions.high]).clip(-limit, limit)
+        rows = np.array([*actions.centre_and_reach, actions.low, actions.high])
+        rows = rows.clip(-FLOAT32_MAX, FLOAT32_MAX)
         return b"".join(words(0, is_whole) + floats(row) for row in rows.T)
     sizes = actions.sizes or (actions.outputs,)
     firsts = actions.low or (0,) * len(sizes)
